@@ -89,19 +89,17 @@ class Transform:
         return np.clip(-self.mean * self._factor, -self.max_value, self.max_value)
 
     @cached_property
-    def _tables(self) -> tuple[NDArray[np.int32], Floats, NDArray[np.int32], Indices, Floats]:
-        """For the kernel: each column's place, each gene's line and bounds, and the slots."""
-        column_of = np.full(self.n_columns, -1, np.int32)
-        column_of[self.genes] = np.arange(len(self.genes))
+    def _tables(self) -> tuple[NDArray[np.uint8], NDArray[np.uint32], Floats, Indices, Floats]:
+        """For the kernel: the chosen columns and their places, lines and bounds, and full genes."""
+        is_chosen, place_of = np.zeros(self.n_columns, np.uint8), np.zeros(self.n_columns, np.uint32)
+        is_chosen[self.genes], place_of[self.genes] = 1, np.arange(len(self.genes))
         factor, shift, full = self._factor, self.shift, np.flatnonzero(self._is_full)
         line = factor, -self.mean * factor - shift, -self.max_value - shift, self.max_value - shift
-        slot_of = np.full(len(self.genes), -1, np.int32)
-        slot_of[full] = np.arange(len(full))
-        return column_of, np.column_stack(line).ravel(), slot_of, full, self._at_zero[full]
+        return is_chosen, place_of, np.column_stack(line).ravel(), full, self._at_zero[full]
 
     def apply(self, counts: Block, rows: Indices) -> tuple[Block, int]:
         """The prepared block of some rows, and how many of them hold none of the genes."""
-        room = len(counts.values) + len(rows) * len(self._tables[-1])
+        room = len(counts.values) + len(rows) * len(self._tables[-1]) + 1
         out = Block(
             np.zeros(len(rows) + 1, np.int64),
             np.empty(room, index_dtype(len(self.genes))),
@@ -204,44 +202,40 @@ def _prepare(
     rows: Indices,
     curve: int,
     target_sum: float,
-    column_of: NDArray[np.int32],
+    is_chosen: NDArray[np.uint8],
+    place_of: NDArray[np.uint32],
     lines: Floats,
-    slot_of: NDArray[np.int32],
-    full_columns: Indices,
+    full_genes: Indices,
     full_zeros: Floats,
     out_offsets: NDArray[np.int64],
-    out_columns: NDArray[Any],
+    out_genes: NDArray[Any],
     out_values: NDArray[Any],
 ) -> int:
-    expressed = np.empty(len(slot_of))
-    columns, chosen = (
-        np.empty(len(slot_of) + 1, np.uint32),
-        np.empty(len(slot_of) + 1, values.dtype),
-    )
-    size, n_empty = 0, 0
-    # Which genes are chosen, and which have a slot, is unpredictable: neither loop branches on it.
+    """Which entries are kept is unpredictable, so loops write them all and advance past some."""
+    n_genes = len(lines) // 4
+    found, last_seen = np.empty(n_genes + 1, np.uint32), np.full(n_genes, -1, np.int32)
+    chosen, expressed = np.empty(n_genes, values.dtype), np.empty(n_genes)
+    size, n_empty = uint64(0), 0
     for position, row in enumerate(rows):
         start, stop = uint64(offsets[row]), uint64(offsets[row + 1])
-        n_chosen = uint64(0)
+        n_found = uint64(0)
         for k in range(start, stop):
-            place = column_of[indices[k]]
-            columns[n_chosen], chosen[n_chosen] = place, values[k]
-            n_chosen += uint64(place >= 0)
-        _express(chosen[:n_chosen], _size_factor(values[start:stop], target_sum), curve, expressed)
-        first = size
-        for slot in range(len(full_columns)):
-            out_columns[uint64(first + slot)] = full_columns[slot]
-            out_values[uint64(first + slot)] = full_zeros[slot]
-        size += len(full_columns)
-        for k in range(n_chosen):
-            column, line = columns[k], uint64(4) * columns[k]
+            found[n_found] = k
+            n_found += is_chosen[indices[k]]
+        for k in range(n_found):
+            gene = place_of[indices[found[k]]]
+            out_genes[size + k], chosen[k], last_seen[gene] = gene, values[found[k]], position
+        _express(chosen[:n_found], _size_factor(values[start:stop], target_sum), curve, expressed)
+        for k in range(n_found):
+            line = uint64(4) * out_genes[size + k]
             value = expressed[k] * lines[line] + lines[line + uint64(1)]
             low, high = lines[line + uint64(2)], lines[line + uint64(3)]
             value = value if value > low else low
-            no_slot = int(slot_of[column]) >> 63  # All ones, or zero.
-            at = uint64((size & no_slot) | ((first + slot_of[column]) & ~no_slot))
-            out_columns[at], out_values[at] = column, value if value < high else high
-            size -= no_slot
-        n_empty += not chosen[:n_chosen].any()
+            out_values[size + k] = value if value < high else high
+        size += n_found
+        for k in range(len(full_genes)):
+            out_genes[size], out_values[size] = full_genes[k], full_zeros[k]
+            size += uint64(last_seen[uint64(full_genes[k])] != position)
+        n_empty += not chosen[:n_found].any()
         out_offsets[position + 1] = size
     return n_empty

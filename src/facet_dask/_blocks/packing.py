@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 
     from numpy.typing import NDArray
 
+    from facet_dask._core.types import Mask
+
 Packed: TypeAlias = "Sequence[NDArray[Any]]"
 
 _LOW_BITS = 12
@@ -32,16 +34,15 @@ def pack(block: Block) -> Packed:
     size = len(block.values)
     if block.values.dtype.kind == "f" or size == 0:
         return block
-    words, starts_run = np.empty(size, np.uint16), np.ones(size, dtype=bool)
-    _pack(block.indices, block.values, words, starts_run)
-    is_large = block.values > _LARGEST_COUNT
+    words, (starts_run, is_large) = np.empty(size, np.uint16), np.zeros((2, -(-size // 8) * 8), bool)
+    _pack(block.indices, block.values, words, starts_run, is_large)
     if 3 * (np.count_nonzero(starts_run) + np.count_nonzero(is_large)) < size:
-        runs = np.flatnonzero(starts_run).astype(np.uint32)
+        runs = _positions(starts_run)
         small: list[NDArray[Any]] = [words, runs, block.indices[runs]]
     else:  # Read counts, or unsorted indices: counts take 16 bits, and indices stay as they are.
         small = [block.values.astype(np.uint16, copy=False), block.indices]
-        is_large = block.values != small[0]
-    large = np.flatnonzero(is_large).astype(np.uint32)
+        np.greater(block.values, np.iinfo(np.uint16).max, out=is_large[:size])
+    large = _positions(is_large)
     return block.offsets, large, block.values[large], *small
 
 
@@ -67,12 +68,31 @@ def _pack(
     indices: NDArray[Any],
     counts: NDArray[Any],
     words: NDArray[np.uint16],
-    starts_run: NDArray[np.bool_],
+    starts_run: Mask,
+    is_large: Mask,
 ) -> None:
     for k in range(len(words)):
         words[k] = (indices[k] & _LOW_MASK) | (counts[k] << _LOW_BITS)
+        is_large[k] = counts[k] > _LARGEST_COUNT
+    starts_run[0] = True
     for k in range(len(words) - 1):
         starts_run[uint64(k + 1)] = (indices[uint64(k)] ^ indices[uint64(k + 1)]) > _LOW_MASK
+
+
+@kernel
+def _positions(flags: Mask) -> NDArray[np.uint32]:
+    """`np.flatnonzero` for rare flags, which it looks for eight at a time and without a branch."""
+    octets = flags.view(np.uint64)
+    hits, n_hits = np.empty(len(octets) + 1, np.uint32), uint64(0)
+    for k in range(len(octets)):
+        hits[n_hits] = k
+        n_hits += uint64(octets[k] != 0)
+    found, n_found = np.empty(8 * int(n_hits), np.uint32), uint64(0)
+    for hit in hits[:n_hits]:
+        for k in range(uint64(8) * hit, uint64(8) * hit + uint64(8)):
+            found[n_found] = k
+            n_found += uint64(flags[k])
+    return found[:n_found].copy()
 
 
 @kernel

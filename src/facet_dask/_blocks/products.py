@@ -19,7 +19,8 @@ if TYPE_CHECKING:
 
 _CACHE_LINE = 64
 _GRAM_TILE_BYTES = 256
-_BLAS_DENSITY = 0.5
+_VALUES_PER_PANEL_COLUMN = 50
+_BLAS_DENSITY = 0.8
 _LANE_CHOICES = (8, 16, 24, 32, 40)
 
 
@@ -78,13 +79,14 @@ def gram_shape(n_columns: int) -> tuple[int, int]:
 def add_gram(block: Block, out: Floats) -> None:
     """Add the lower triangle of MᵀM to `out`. It is fastest with the densest columns first."""
     n_columns = len(out)
-    if len(block.values) > _BLAS_DENSITY * block.n_rows * n_columns:
+    density = max(len(block.values), 1) / max(block.n_rows * n_columns, 1)
+    if density > _BLAS_DENSITY:
         dense = block.to_scipy(n_columns).toarray()
         out[:, :n_columns] += dense.T @ dense
         return
     width = _GRAM_TILE_BYTES // block.values.itemsize
     # A short panel keeps the tile in cache, and a long one visits `out` less often.
-    panel = int(np.clip(n_columns // 5, 192, 2048))
+    panel = int(np.clip(_VALUES_PER_PANEL_COLUMN / density, 160, 2048))
     tile = aligned_zeros((min(panel, block.n_rows) * width,), block.values.dtype)
     _gram(*block, panel, tile, simd.lanes(width), n_columns, out.shape[1], out.reshape(-1))
 
@@ -118,11 +120,13 @@ def _gather(
 ) -> None:
     for first in range(0, width, len(lanes)):
         for row in range(len(offsets) - 1):
-            total = simd.zeros(vectors, lanes)
+            # Two sums take turns, so that neither waits for its last addition.
+            total = other = simd.zeros(vectors, lanes)
             for k in range(uint64(offsets[row]), uint64(offsets[row + 1])):
                 vector = simd.load(vectors, columns[k] * width + first, lanes)
-                total = simd.add_scaled(total, values[k], vector)
+                total, other = other, simd.add_scaled(total, values[k], vector)
             simd.accumulate(out, row * width + first, total)
+            simd.accumulate(out, row * width + first, other)
 
 
 @kernel
