@@ -27,9 +27,10 @@ class _GramCovariance(DenseCovariance):
     """The solver's vectors are sparse, so a product reads only some rows of Σ."""
 
     def product(self, vectors: Floats) -> Floats:
-        if self.matrix.dtype == np.float64 and 4 * np.count_nonzero(vectors) > vectors.size:
-            return super().product(vectors)
-        return combine_rows(self.matrix, vectors)
+        if 4 * np.count_nonzero(vectors != 0) <= vectors.size:
+            return combine_rows(self.matrix, vectors)
+        strips = np.array_split(self.matrix, -(-self.n_genes // _STRIP))  # Each is widened in turn.
+        return np.vstack([strip @ vectors for strip in strips])
 
 
 @dataclass

@@ -91,7 +91,10 @@ class Transform:
     @cached_property
     def _tables(self) -> tuple[NDArray[np.uint8], NDArray[np.uint32], Floats, Indices, Floats]:
         """For the kernel: the chosen columns and their places, lines and bounds, and full genes."""
-        is_chosen, place_of = np.zeros(self.n_columns, np.uint8), np.zeros(self.n_columns, np.uint32)
+        is_chosen, place_of = (
+            np.zeros(self.n_columns, np.uint8),
+            np.zeros(self.n_columns, np.uint32),
+        )
         is_chosen[self.genes], place_of[self.genes] = 1, np.arange(len(self.genes))
         factor, shift, full = self._factor, self.shift, np.flatnonzero(self._is_full)
         line = factor, -self.mean * factor - shift, -self.max_value - shift, self.max_value - shift

@@ -34,7 +34,10 @@ def pack(block: Block) -> Packed:
     size = len(block.values)
     if block.values.dtype.kind == "f" or size == 0:
         return block
-    words, (starts_run, is_large) = np.empty(size, np.uint16), np.zeros((2, -(-size // 8) * 8), bool)
+    words, (starts_run, is_large) = (
+        np.empty(size, np.uint16),
+        np.zeros((2, -(-size // 8) * 8), bool),
+    )
     _pack(block.indices, block.values, words, starts_run, is_large)
     if 3 * (np.count_nonzero(starts_run) + np.count_nonzero(is_large)) < size:
         runs = _positions(starts_run)

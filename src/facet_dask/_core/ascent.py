@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from facet_dask._core.directions import Gradient, QuasiNewton
+from facet_dask._core.covariance import DenseCovariance
+from facet_dask._core.directions import Gradient, Move, QuasiNewton
 from facet_dask._core.geometry import Vectors, polar, retract, tangent
 from facet_dask._core.screening import Screen
 
@@ -46,7 +47,7 @@ class Ascent:
 def polar_step(covariance: Covariance, point: Point, method: Method) -> Vectors:
     """Maximise the linearised objective. F is convex, so it cannot fall."""
     direction = Vectors.from_coef(covariance, point.gradient_coef)
-    return polar(direction, point.frame, complete=method.singular == "complete")
+    return polar(direction, point.frame, complete=method.completes)
 
 
 def ascend(
@@ -59,27 +60,31 @@ def ascend(
 ) -> Ascent:
     """Climb from an orthonormal frame until the residual, the step and the supports settle."""
     screen = Screen(covariance, objective, enabled=screening)
-    rule = QuasiNewton(objective) if method.solver == "lbfgs" else Gradient()
+    # Directions need be no more precise than the matrix that they come from.
+    precision = covariance.matrix.dtype if isinstance(covariance, DenseCovariance) else np.float64
+    rule = QuasiNewton(objective, frame, precision) if method.solver == "lbfgs" else Gradient()
 
     def evaluate(trial: Vectors, *in_use: Vectors) -> Point:
-        screen.guard(trial, point.frame, [*in_use, *rule.vectors()])
+        if screening:
+            screen.guard(trial, point.frame, [*in_use, *rule.vectors()])
         return objective.at(trial)
 
-    def search(gradient: Vectors) -> Point | None:
-        direction = rule.propose(point, gradient)
+    def search(gradient: Vectors, last: Move | None) -> Point | None:
+        direction = rule.propose(point, gradient, last)
         slope = direction.inner(gradient)
-        for length in 0.5 ** np.arange(_MAX_HALVINGS):
-            if length * slope <= _RESOLUTION * point.value:
+        for _ in range(_MAX_HALVINGS):
+            if slope <= _RESOLUTION * point.value:
                 break
-            trial = evaluate(retract(point.frame + direction * length), direction, gradient)
-            if trial.value >= point.value + _ARMIJO * length * slope:
+            trial = evaluate(retract(point.frame + direction), direction, gradient)
+            if trial.value >= point.value + _ARMIJO * slope:
                 return trial
-        return search(gradient) if rule.forget() else None
+            direction, slope = direction * 0.5, slope / 2
+        return search(gradient, None) if rule.forget() else None
 
     point = objective.at(frame)
     trace: list[Iteration] = []
     step, changes = 0.0, 0
-    last: tuple[Vectors, Vectors] | None = None
+    last: Move | None = None
     while True:
         full_gradient = Vectors(point.gradient_coef, screen.product(point.gradient_coef))
         gradient = tangent(point.frame, full_gradient)
@@ -89,16 +94,13 @@ def ascend(
         if converged or len(trace) > method.max_iter:
             break
         if method.solver == "polar":
-            complete = method.singular == "complete"
-            reached = evaluate(polar(full_gradient, point.frame, complete=complete))
-        else:
-            if last is not None:
-                rule.learn(tangent(point.frame, last[0]), tangent(point.frame, last[1]), gradient)
-            if (found := search(gradient)) is None:
-                converged = residual < max(method.tol, _STALL_RESIDUAL)
-                break
+            reached = evaluate(polar(full_gradient, point.frame, complete=method.completes))
+        elif found := search(gradient, last):
             reached = found
-        last = reached.frame - point.frame, gradient
-        step, changes = last[0].norm(), int(np.count_nonzero(reached.support != point.support))
+        else:
+            converged = residual < max(method.tol, _STALL_RESIDUAL)
+            break
+        last = Move(reached.frame - point.frame, gradient)
+        step, changes = last.step.norm(), int(np.count_nonzero(reached.support != point.support))
         point = reached
     return Ascent(point, bool(converged), trace, rule.reach)

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from collections import deque
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
+from scipy.linalg import solve_triangular
 
-from facet_dask._core.geometry import tangent
+from facet_dask._core.geometry import Vectors, tangent
 
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-    from facet_dask._core.geometry import Vectors
+    from numpy.typing import DTypeLike
+
     from facet_dask._core.penalties import Objective, Point
     from facet_dask._core.types import Floats
 
@@ -25,19 +26,24 @@ def stiffness(point: Point) -> Floats:
     return np.where(values > 0, values, values[values > 0].mean())
 
 
+class Move(NamedTuple):
+    """The last step, and the tangent gradient where it began."""
+
+    step: Vectors
+    gradient: Vectors
+
+
 class Gradient:
     """The paper's safeguarded direction: the tangent gradient, at a length free of units."""
 
     def __init__(self) -> None:
         self.reach = 2.0
 
-    def propose(self, point: Point, gradient: Vectors) -> Vectors:
-        return gradient * (self.reach / stiffness(point).max())
-
-    def learn(self, step: Vectors, old_gradient: Vectors, gradient: Vectors) -> None:
+    def propose(self, point: Point, gradient: Vectors, last: Move | None) -> Vectors:
         # At 2/max d the stiffest direction flips sign without decaying. At 1/max d none can.
-        if old_gradient.inner(gradient) < -0.5 * old_gradient.norm() * gradient.norm():
+        if last and last.gradient.inner(gradient) < -0.5 * last.gradient.norm() * gradient.norm():
             self.reach = 1.0
+        return gradient * (self.reach / stiffness(point).max())
 
     def forget(self) -> bool:
         """Drop what was learnt, and say whether that changes the next proposal."""
@@ -49,50 +55,77 @@ class Gradient:
 
 
 class QuasiNewton(Gradient):
-    """Preconditioned L-BFGS. Pairs reach the current tangent space through one projection."""
+    """Preconditioned L-BFGS. Pairs reach the current tangent space through one projection.
 
-    def __init__(self, objective: Objective) -> None:
+    It may work in single `precision`: errors in a direction shrink with its length.
+    """
+
+    def __init__(self, objective: Objective, frame: Vectors, precision: DTypeLike) -> None:
         super().__init__()
-        self._objective = objective
-        self._pairs: deque[tuple[Vectors, Vectors, float]] = deque(maxlen=HISTORY)
+        self._objective, self._precision, self._width = objective, precision, len(frame)
+        # Each pair is one long column, so that one product covers the whole history.
+        self._steps, self._changes = (
+            Vectors(*(np.zeros((frame.coef.size, HISTORY), precision, "F") for _ in range(2)))
+            for _ in range(2)
+        )
+        self._slots: list[int] = []  # The columns in use, oldest first.
+        self._overlaps = np.zeros((HISTORY, HISTORY))  # Steps times changes that are no older.
 
-    def propose(self, point: Point, gradient: Vectors) -> Vectors:
-        precondition = self._preconditioner(point)
-        direction, shares = gradient.copy(), []
-        for step, change, curvature in reversed(self._pairs):
-            shares.append(step.inner(direction) / curvature)
-            direction.add_scaled(change, -shares[-1])
-        direction = precondition(direction).copy()
-        for step, change, curvature in self._pairs:
-            direction.add_scaled(step, shares.pop() - change.inner(direction) / curvature)
-        direction = tangent(point.frame, direction)
+    def propose(self, point: Point, gradient: Vectors, last: Move | None) -> Vectors:
+        frame, gradient = point.frame.astype(self._precision), gradient.astype(self._precision)
+        if last:
+            step, old = (tangent(frame, vectors.astype(self._precision)) for vectors in last)
+            self._learn(step.reshape(1), (old - gradient).reshape(1))
+        precondition = self._preconditioner(point, frame)
+        direction = tangent(frame, self._two_loops(gradient, precondition))
         if direction.inner(gradient) <= 0 and self.forget():
-            return precondition(gradient)
-        return direction
-
-    def learn(self, step: Vectors, old_gradient: Vectors, gradient: Vectors) -> None:
-        change = old_gradient - gradient
-        curvature = step.inner(change)
-        if curvature > 1e-10 * step.norm() * change.norm():
-            self._pairs.append((step, change, curvature))
+            direction = precondition(gradient)
+        return direction.astype(np.float64)
 
     def forget(self) -> bool:
-        had_pairs = bool(self._pairs)
-        self._pairs.clear()
+        had_pairs = bool(self._slots)
+        self._slots.clear()
         return had_pairs
 
     def vectors(self) -> list[Vectors]:
-        return [vectors for pair in self._pairs for vectors in pair[:2]]
+        return [
+            Vectors(held.coef[:, slot : slot + 1], held.image[:, slot : slot + 1]).reshape(
+                self._width
+            )
+            for slot in self._slots
+            for held in (self._steps, self._changes)
+        ]
 
-    def _preconditioner(self, point: Point) -> Callable[[Vectors], Vectors]:
+    def _learn(self, step: Vectors, change: Vectors) -> None:
+        if step.inner(change) <= 1e-10 * step.norm() * change.norm():
+            return
+        slot = self._slots.pop(0) if len(self._slots) == HISTORY else len(self._slots)
+        self._slots.append(slot)
+        for held, new in ((self._steps, step), (self._changes, change)):
+            held.coef[:, slot], held.image[:, slot] = new.coef[:, 0], new.image[:, 0]
+        self._overlaps[:, slot] = self._steps.cross(change)[:, 0]
+
+    def _two_loops(self, gradient: Vectors, precondition: Callable[[Vectors], Vectors]) -> Vectors:
+        """The usual recursion, with each loop as one triangular solve."""
+        slots, flat, shares = self._slots, gradient.reshape(1), np.zeros((HISTORY, 1))
+        overlaps = self._overlaps[np.ix_(slots, slots)]
+        shares[slots] = solve_triangular(overlaps, self._steps.cross(flat)[slots])
+        flat = precondition(self._changes.combine(-shares, plus=flat).reshape(self._width)).reshape(
+            1
+        )
+        missing = overlaps.diagonal()[:, None] * shares[slots] - self._changes.cross(flat)[slots]
+        shares[slots] = solve_triangular(overlaps, missing, trans="T")
+        return self._steps.combine(shares, plus=flat).reshape(self._width)
+
+    def _preconditioner(self, point: Point, frame: Vectors) -> Callable[[Vectors], Vectors]:
         """Divide by the curvature: d out of the frame's span, h for rotations within it."""
-        frame, outward = point.frame, stiffness(point)
-        both, energy = outward[:, None] + outward, self._objective.curvature(point)
+        outward, energy = stiffness(point), self._objective.curvature(point)
+        both = outward[:, None] + outward
         rotational = np.maximum(both - 2 * (energy + energy.T), 0.02 * both)
 
         def apply(vectors: Vectors) -> Vectors:
             within = frame.cross(vectors)
             mixing = (within - within.T) / rotational - within / outward
-            return vectors * (1 / outward) + frame @ mixing
+            return frame.combine(mixing, plus=vectors * (1 / outward))
 
         return apply

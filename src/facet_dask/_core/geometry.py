@@ -6,12 +6,13 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
-from scipy.linalg.blas import daxpy
 
 from facet_dask.errors import FacetError
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
+
+    from numpy.typing import DTypeLike
 
     from facet_dask._core.covariance import Covariance
     from facet_dask._core.types import Floats, Indices
@@ -22,10 +23,17 @@ _DEPENDENT = 1e-10
 
 @dataclass(frozen=True, eq=False)
 class Vectors:
-    """The columns of X = AW, carried as W (`coef`) and ΣW = AᵀX (`image`)."""
+    """The columns of X = AW, carried as W (`coef`) and ΣW = AᵀX (`image`).
+
+    Both are stored by column: most work runs down a column, and rows are too short to vectorise.
+    """
 
     coef: Floats
     image: Floats
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "coef", np.asfortranarray(self.coef))
+        object.__setattr__(self, "image", np.asfortranarray(self.image))
 
     @classmethod
     def from_coef(cls, covariance: Covariance, coef: Floats) -> Vectors:
@@ -39,7 +47,7 @@ class Vectors:
         return self.coef.shape[1]
 
     def __getitem__(self, columns: Indices | slice) -> Vectors:
-        return Vectors(self.coef[:, columns].copy(), self.image[:, columns].copy())
+        return Vectors(self.coef[:, columns].copy("F"), self.image[:, columns].copy("F"))
 
     def __add__(self, other: Vectors) -> Vectors:
         return Vectors(self.coef + other.coef, self.image + other.image)
@@ -48,18 +56,26 @@ class Vectors:
         return Vectors(self.coef - other.coef, self.image - other.image)
 
     def __mul__(self, factor: float | Floats) -> Vectors:
-        return Vectors(self.coef * factor, self.image * factor)
+        factors = np.asarray(factor, self.coef.dtype)
+        return Vectors(self.coef * factors, self.image * factors)
 
     def __matmul__(self, mixing: Floats) -> Vectors:
-        return Vectors(self.coef @ mixing, self.image @ mixing)
+        turned = mixing.T.astype(self.coef.dtype, copy=False)
+        return Vectors((turned @ self.coef.T).T, (turned @ self.image.T).T)
 
-    def copy(self) -> Vectors:
-        return Vectors(self.coef.copy(), self.image.copy())
+    def combine(self, mixing: Floats, *, plus: Vectors) -> Vectors:
+        """`self @ mixing + plus`, without a temporary."""
+        total = self @ mixing
+        np.add(total.coef, plus.coef, out=total.coef)
+        np.add(total.image, plus.image, out=total.image)
+        return total
 
-    def add_scaled(self, other: Vectors, factor: float) -> None:
-        """`self += other * factor`, without temporaries, on vectors that `copy` has made."""
-        daxpy(other.coef.ravel(), self.coef.ravel(), a=factor)
-        daxpy(other.image.ravel(), self.image.ravel(), a=factor)
+    def astype(self, dtype: DTypeLike) -> Vectors:
+        return Vectors(self.coef.astype(dtype, copy=False), self.image.astype(dtype, copy=False))
+
+    def reshape(self, n_columns: int) -> Vectors:
+        """A view with the columns laid end to end, and cut anew."""
+        return Vectors(*(part.T.reshape(n_columns, -1).T for part in (self.coef, self.image)))
 
     def cross(self, other: Vectors) -> Floats:
         """XᵀY."""
@@ -67,7 +83,7 @@ class Vectors:
 
     def inner(self, other: Vectors) -> float:
         """tr(XᵀY)."""
-        return float(np.vdot(self.coef, other.image))
+        return float(np.vdot(self.coef.T, other.image.T))
 
     def norm(self) -> float:
         return float(np.sqrt(max(self.inner(self), 0)))
@@ -88,7 +104,7 @@ def unit_columns(matrix: Floats) -> Floats:
 
 def tangent(frame: Vectors, vectors: Vectors) -> Vectors:
     """Project onto the tangent space at an orthonormal frame."""
-    return vectors - frame @ symmetric(frame.cross(vectors))
+    return frame.combine(-symmetric(frame.cross(vectors)), plus=vectors)
 
 
 def retract(vectors: Vectors) -> Vectors:

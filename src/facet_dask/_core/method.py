@@ -109,6 +109,11 @@ class Method:
         return self.model in {"sq", "sum"}
 
     @property
+    def completes(self) -> bool:
+        """Whether a singular polar step is completed, and not refused."""
+        return self.singular == "complete"
+
+    @property
     def genes_per_comp(self) -> ArrayLike | None:
         """k, with its default filled in. None for the models that take γ."""
         return (

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -67,7 +68,7 @@ class TopK(Sparsifier):
         for column in np.flatnonzero(surplus > 0):
             tied = np.flatnonzero(strength[:, column] == thresholds[column])
             keep[tied[-surplus[column] :], column] = False
-        return np.where(keep, correlations, 0)
+        return correlations * keep
 
     def margins(self, correlations: Floats) -> Floats:
         last_in, first_out = self.thresholds(correlations), self._largest(correlations, self.k + 1)
@@ -106,7 +107,7 @@ class Point:
     shrunk: Floats
     gradient_coef: Floats
 
-    @property
+    @cached_property
     def support(self) -> Mask:
         return self.shrunk != 0
 
@@ -125,7 +126,9 @@ class Objective:
     def at(self, frame: Vectors) -> Point:
         shrunk = self.sparsifier.shrink(self.correlations(frame))
         if self.squared:
-            return Point(frame, float(np.vdot(shrunk, shrunk)), shrunk, 2 * self.weights * shrunk)
+            return Point(
+                frame, float(np.vdot(shrunk.T, shrunk.T)), shrunk, 2 * self.weights * shrunk
+            )
         value = float(np.linalg.norm(shrunk, axis=0).sum())
         return Point(frame, value, shrunk, self.weights * unit_columns(shrunk))
 

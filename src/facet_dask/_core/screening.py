@@ -100,7 +100,7 @@ class Screen:
 
     def _start_basis(self, trial: Vectors, current: Vectors) -> None:
         """Span the frame and the latest move, whose all-gene products are at hand."""
-        self._basis = trial.copy()
+        self._basis = trial[:]
         self._extend_basis(trial - current)
 
     def _extend_basis(self, vectors: Vectors) -> None:

@@ -94,7 +94,7 @@ def _enter(part: Covariance, genes: Indices, point: Point, method: Method) -> Ve
     """A polar step lands in the span of the supports, from wherever the frame was."""
     count = len(point.frame)
     both = Vectors.from_coef(part, np.hstack([point.gradient_coef[genes], point.frame.coef[genes]]))
-    return polar(both[:count], both[count:], complete=method.singular == "complete")
+    return polar(both[:count], both[count:], complete=method.completes)
 
 
 def _widen(rows: Floats, genes: Indices, n_genes: int) -> Floats:
