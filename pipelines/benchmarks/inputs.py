@@ -14,6 +14,7 @@ REAL = ["pbmc3k", "kang_ifnb_2800", "zheng_sorted_pbmc_3774", "tabula_muris_facs
 SIMULATIONS = {
     "tiny": fd.Simulation(3_000, 4_000),
     "68k": fd.Simulation(68_551, depth=1_370, seed=1),
+    "90k": fd.Simulation(90_000, 15_000, 18, 45, depth=2_200, seed=21),
     "200k": fd.Simulation(200_000, depth=1_370, seed=2),
     "200k-narrow": fd.Simulation(200_000, 5_000, depth=1_900, seed=3),
     "500k": fd.Simulation(500_000, depth=1_370, seed=4),
@@ -21,6 +22,7 @@ SIMULATIONS = {
     "5M": fd.Simulation(5_000_000, depth=1_370, seed=4),
     "facs": fd.Simulation(53_760, 23_433, 20, depth=10_500, reads_per_molecule=150, seed=6),
     "deep": fd.Simulation(120_000, 36_601, 25, 40, depth=5_000, seed=7),
+    "shallow": fd.Simulation(300_000, 30_000, 9, 80, depth=700, seed=22),
     "atac": fd.Simulation(50_000, 500_000, 20, 300, depth=12_500, seed=8),
 }
 

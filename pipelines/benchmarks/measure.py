@@ -31,6 +31,31 @@ def measure(*calls, warm_up=()):
         return process.submit(_run, warm_up, calls).result()
 
 
+@contextmanager
+def local_workers(count):
+    """A client of single-threaded worker processes."""
+    from distributed import Client, LocalCluster
+
+    settings = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs": 40}
+    with (
+        LocalCluster(n_workers=count, threads_per_worker=1, **settings) as workers,
+        Client(workers) as client,
+    ):
+        yield client
+
+
+def fastest(records):
+    return min(records, key=lambda record: record.seconds)
+
+
+def seconds(record):
+    return f"{record.seconds:.3g}"
+
+
+def times(slow, fast):
+    return f"{slow.seconds / fast.seconds:.1f}×"
+
+
 def _run(warm_up, calls):
     warnings.simplefilter("ignore")
     for call in warm_up:

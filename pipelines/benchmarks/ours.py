@@ -69,33 +69,6 @@ def ascent(path, **options):
     subsets.ascend = loop
 
 
-def workflow(path):
-    """Each further feature on one store, in the order of `sections.FEATURES`."""
-    with timed():
-        fd.tl.facet(adata := fd.read(path))
-    with timed():
-        fd.tl.stability(adata)
-    with timed():
-        fd.tl.tune(fd.read(path), [5, 10, 15, 20, 30], [25, 50, 100, 200])
-    with timed():
-        fd.tl.project(fd.read(path), adata)
-    with timed():
-        fd.tl.aspca(fd.read(path))
-    with timed():
-        fd.tl.correlate(adata)
-    with timed():
-        fd.tl.facet(fd.read(path), batch_key="cell_type")
-    with TemporaryDirectory(dir=FOLDER) as folder:
-        with timed():
-            fd.write_report(adata, f"{folder}/report.html")
-        with timed():
-            command("run", path, "-o", f"{folder}/result.h5ad")
-        with timed():
-            fd.convert(fd.read(path), f"{folder}/converted.zarr")
-        with timed():
-            fd.tl.facet(fd.read(f"{folder}/converted.zarr"))
-
-
 def batch(path, count):
     """Copies of one file: each by `run`, and then all by `batch`."""
     with TemporaryDirectory(dir=FOLDER) as folder:

@@ -1,6 +1,7 @@
 """The other side of each benchmark. Libraries are imported where used, to keep peaks fair."""
 
 from contextlib import redirect_stderr, redirect_stdout
+from functools import partial
 from io import StringIO
 from tempfile import TemporaryDirectory
 
@@ -17,49 +18,112 @@ import facet_dask as fd
 CHUNK_CELLS = 10_000
 
 
-def _select(adata):
+def load(path):
+    import scanpy as sc
+
+    readers = {"h5": sc.read_10x_h5, "h5ad": ad.read_h5ad, "zarr": ad.read_zarr}
+    return readers[path.rpartition(".")[2]](path)
+
+
+def open_lazily(path):
+    root = zarr.open(path, mode="r") if path.endswith(".zarr") else h5py.File(path)
+    matrix = ad.experimental.read_elem_lazy(root["X"], chunks=(CHUNK_CELLS, -1))
+    return ad.AnnData(matrix, ad.io.read_elem(root["obs"]), ad.io.read_elem(root["var"]))
+
+
+def _log_normalise(adata):
     import scanpy as sc
 
     sc.pp.normalize_total(adata, target_sum=1e4)
     sc.pp.log1p(adata)
+
+
+def _select(adata):
+    import scanpy as sc
+
+    _log_normalise(adata)
     sc.pp.highly_variable_genes(adata, n_top_genes=2_000)
 
 
-def _pca(adata, n_comps=20, **options):
+def principal_components(adata, n_comps=20, *, scale=False, solver="covariance_eigh"):
+    """From counts to scores in memory."""
     import scanpy as sc
 
-    sc.pp.pca(adata, n_comps=n_comps, **options)
-    return np.asarray(adata.obsm["X_pca"])
+    _select(adata)
+    if scale:
+        adata = adata[:, adata.var["highly_variable"]].copy()
+        sc.pp.scale(adata, max_value=10)
+    sc.pp.pca(adata, n_comps=n_comps, svd_solver=solver)
+    adata.obsm["X_pca"] = np.asarray(adata.obsm["X_pca"])
 
 
 def scanpy_lazy(path, n_comps=20):
     import scanpy  # noqa: F401
 
     with timed():
-        root = zarr.open(path, mode="r") if path.endswith(".zarr") else h5py.File(path)
-        matrix = ad.experimental.read_elem_lazy(root["X"], chunks=(CHUNK_CELLS, -1))
-        _select(
-            adata := ad.AnnData(matrix, ad.io.read_elem(root["obs"]), ad.io.read_elem(root["var"]))
-        )
-        _pca(adata, n_comps, svd_solver="covariance_eigh")
+        principal_components(open_lazily(path), n_comps)
 
 
-def scanpy_loaded(path, held=None, *, scale=False, solver="covariance_eigh"):
+def scanpy_loaded(path, held=None, **options):
     """Load the file whole; or, if `held`, start from data in "memory" or "dask"."""
-    import scanpy as sc
+    import scanpy  # noqa: F401
 
     adata = held and ad.read_h5ad(path)
     adata = as_dask(adata) if held == "dask" else adata
     with timed():
-        if not held:
-            adata = {"h5": sc.read_10x_h5, "h5ad": ad.read_h5ad, "zarr": ad.read_zarr}[
-                path.rpartition(".")[2]
-            ](path)
-        _select(adata)
-        if scale:
-            adata = adata[:, adata.var["highly_variable"]].copy()
-            sc.pp.scale(adata, max_value=10)
-        _pca(adata, svd_solver=solver)
+        principal_components(adata if held else load(path), **options)
+
+
+def all_genes(adata):
+    import scanpy as sc
+
+    _log_normalise(adata)
+    sc.pp.pca(adata, n_comps=20, svd_solver="arpack")
+
+
+def on_halves(adata, count):
+    """Select genes and fit in random halves of the cells."""
+    import scanpy as sc
+
+    _log_normalise(adata)
+    rng = np.random.default_rng(0)
+    for _ in range(count):
+        half = adata[rng.random(adata.n_obs) < 0.5].copy()
+        sc.pp.highly_variable_genes(half, n_top_genes=2_000)
+        sc.pp.pca(half, n_comps=20, svd_solver="covariance_eigh")
+
+
+def project(adata, fitted):
+    """Uncentred scores on known components, which is less than `ingest` does."""
+    _log_normalise(adata)
+    loadings, matrix = fitted.varm["PCs"], adata.X
+    if hasattr(matrix, "map_blocks"):
+        chunks, meta = (matrix.chunks[0], loadings.shape[1]), loadings[:0]
+        return matrix.map_blocks(lambda block: block @ loadings, chunks=chunks, meta=meta).compute()
+    return matrix @ loadings
+
+
+def fit_and_save(path):
+    principal_components(adata := open_lazily(path))
+    adata.X = None
+    adata.write_h5ad(f"{path}.result.h5ad")
+
+
+def plots(fitted, folder):
+    """The variances, and the top genes of each component."""
+    import scanpy as sc
+    from matplotlib import pyplot
+
+    for draw in (sc.pl.pca_variance_ratio, partial(sc.pl.pca_loadings, components=range(1, 21))):
+        draw(fitted, show=False)
+        pyplot.savefig(f"{folder}/plot.png")
+        pyplot.close("all")
+
+
+def logged_matrices(path):
+    """Sparse logged counts of all genes, and of scanpy's 2,000."""
+    _select(adata := load(path))
+    return adata.X, adata.X[:, adata.var["highly_variable"].to_numpy()]
 
 
 def _scaled(path):

@@ -18,8 +18,8 @@ def write_table(name, rows):
 def plot_headline(rows):
     from matplotlib.figure import Figure
 
-    rows = [row for row in rows if row["Comps"] == 20]
-    figure = Figure((7, 3.2), layout="constrained")
+    rows = [row for row in rows if (row["Store"], row["Comps"]) == ("zarr", 20)]
+    figure = Figure((7, 3.8), layout="constrained")
     ax = figure.subplots()
     series = {
         "scanpy (s)": ("scanpy's Dask PCA", "#999999"),

@@ -8,38 +8,13 @@ from tempfile import TemporaryDirectory
 
 import ours
 import peers
+from features import features
 from inputs import REAL, SIMULATIONS, real, simulated
-from measure import measure
-
-FEATURES = [
-    "`facet`",
-    "`stability`, 20 refits",
-    "`tune`, 20 settings",
-    "`project`",
-    "`aspca`",
-    "`correlate`",
-    "`facet`, 12 batches",
-    "`write_report`",
-    "`facet-dask run`",
-    "`convert`",
-    "`facet`, converted store",
-]
+from measure import fastest, local_workers, measure, seconds, times
 
 
 def shape(name):
     return f"{SIMULATIONS[name].n_cells:,} × {SIMULATIONS[name].n_genes:,}"
-
-
-def times(slow, fast):
-    return f"{slow.seconds / fast.seconds:.1f}×"
-
-
-def seconds(record):
-    return f"{record.seconds:.3g}"
-
-
-def fastest(records):
-    return min(records, key=lambda record: record.seconds)
 
 
 def our_side(*calls):
@@ -56,22 +31,20 @@ def scanpy_side(*calls):
 
 def headline():
     cases = [
-        ("68k", 20),
-        ("500k", 10),
-        ("500k", 20),
-        ("500k", 50),
-        ("1.3M", 20),
-        ("facs", 20),
-        ("deep", 20),
+        *(("68k", "zarr", count) for count in (10, 20, 50)),
+        ("68k", "h5ad", 20),
+        *(("500k", "zarr", count) for count in (10, 20, 50)),
+        *((name, "zarr", 20) for name in ("1.3M", "facs", "90k", "deep", "shallow")),
     ]
-    for name, count in cases:
-        path = simulated(name)
+    for name, layout, count in cases:
+        path, tiny = simulated(name, layout), simulated("tiny", layout)
         peer, fit = call(peers.scanpy_lazy, path, count), call(ours.fit, path, n_comps=count)
-        theirs = fastest(measure(peer, peer, warm_up=[call(peers.scanpy_lazy, simulated("tiny"))]))
-        ours_twice = our_side(*[fit, call(fit, **ours.SAME_GENES), call(ours.decode, path)] * 2)
-        default, same, floor = (fastest(ours_twice[number::3]) for number in range(3))
+        theirs = fastest(measure(*[peer] * 3, warm_up=[call(peers.scanpy_lazy, tiny)]))
+        runs = our_side(*[fit, call(fit, **ours.SAME_GENES), call(ours.decode, path)] * 3)
+        default, same, floor = (fastest(runs[number::3]) for number in range(3))
         yield {
             "Cells × genes": shape(name),
+            "Store": layout,
             "Values a cell": f"{default.n_values / SIMULATIONS[name].n_cells:,.0f}",
             "Comps": count,
             "scanpy (s)": seconds(theirs),
@@ -79,9 +52,9 @@ def headline():
             "Same genes (s)": seconds(same),
             "Speed-up, defaults": times(theirs, default),
             "Speed-up, same genes": times(theirs, same),
-            "Speed-up, first run": times(theirs, ours_twice[0]),
+            "Speed-up, first run": times(theirs, runs[0]),
             "Over the floor": times(default, floor),
-            "Peak, ours / scanpy (GB)": f"{ours_twice[0].peak:.2f} / {theirs.peak:.2f}",
+            "Peak, ours / scanpy (GB)": f"{runs[0].peak:.2f} / {theirs.peak:.2f}",
         }
 
 
@@ -210,18 +183,6 @@ def estimators():
         )
 
 
-def features():
-    found = measure(
-        call(ours.workflow, simulated("500k")), warm_up=[call(ours.workflow, simulated("tiny"))]
-    )
-    for feature, record in zip(FEATURES, found, strict=True):
-        yield {
-            "Feature": feature,
-            "Seconds": seconds(record),
-            "In plain fits": times(record, found[0]),
-        }
-
-
 def small_jobs():
     def row(task, peer, theirs, found):
         return {
@@ -260,13 +221,7 @@ def small_jobs():
 
 
 def _on_workers(count, path, tiny):
-    from distributed import Client, LocalCluster
-
-    settings = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs": 40}
-    with (
-        LocalCluster(n_workers=count, threads_per_worker=1, **settings) as workers,
-        Client(workers) as client,
-    ):
+    with local_workers(count) as client:
         for _ in range(2):  # The first round imports and compiles on the workers.
             ours.fit(tiny)
             ours.pass_overhead(tiny, client)
