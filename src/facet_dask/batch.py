@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 import pandas as pd
 
-from facet_dask._annotated.results import Result, store
+from facet_dask._annotated.results import Result
+from facet_dask._annotated.storing import store
 from facet_dask._blocks.checkpoint import digest, kept_until_done
 from facet_dask._blocks.location import Location
 from facet_dask.errors import FacetError, MemoryLimitError

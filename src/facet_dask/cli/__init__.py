@@ -5,7 +5,7 @@ from __future__ import annotations
 import click
 
 import facet_dask
-from facet_dask.cli import _batch, _fit, _tools
+from facet_dask.cli import _batch, _demo, _fit, _tools
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -21,7 +21,7 @@ for _command in (
     _fit.run,
     _fit.plan,
     _fit.tune,
-    _fit.demo,
+    _demo.demo,
     _batch.batch,
     _tools.project,
     _tools.report,

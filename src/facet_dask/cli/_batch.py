@@ -9,7 +9,8 @@ import click
 
 import facet_dask as fd
 from facet_dask.cli import _options as options
-from facet_dask.cli._console import Command, in_flags, machine, print_table
+from facet_dask.cli._command import Command, machine
+from facet_dask.cli._console import in_flags, print_table
 from facet_dask.cli._options import given, option
 from facet_dask.errors import FacetError, logger, some
 

@@ -1,20 +1,16 @@
-"""What every command does around its work: messages, progress bars, tables and errors."""
+"""What the commands print: messages, progress bars and tables."""
 
 from __future__ import annotations
 
 import logging
 import re
-import signal
 import sys
-import threading
 import warnings
-from contextlib import ExitStack, contextmanager
-from typing import TYPE_CHECKING, Any
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
-import click
-
-from facet_dask.cli._options import FIT, MACHINE, METHOD, given
-from facet_dask.errors import FacetError, FacetWarning, logger
+from facet_dask.cli._options import FIT, MACHINE
+from facet_dask.errors import FacetWarning, logger
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterator
@@ -27,35 +23,6 @@ _FLAGS = {option.name: option.opts[-1] for option in (*FIT, *MACHINE)} | {
     name: f"--{name}" for name in ("inplace", "overwrite", "key", "groupby")
 }
 _KEYWORD = re.compile(r"`(\w+)`|\b(\w+)=('[^']*'|\w+)")
-
-
-class Command(click.Command):
-    """A command whose user's mistakes end in one message, and whose help has two parts."""
-
-    def invoke(self, ctx: click.Context) -> Any:
-        with ExitStack() as stack:
-            stack.enter_context(_messages())
-            if sys.stderr.isatty():
-                stack.enter_context(_progress_bars())
-            if threading.current_thread() is threading.main_thread():
-                # A queue ends a job with SIGTERM. As an exception, it lets drafts be removed.
-                previous = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-                stack.callback(signal.signal, signal.SIGTERM, previous)
-            try:
-                return super().invoke(ctx)
-            except FacetError as error:
-                raise click.ClickException(in_flags(str(error))) from None
-
-    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        sections: dict[str, list[tuple[str, str]]] = {"Options": [], "Machine": [], "Method": []}
-        for param in self.get_params(ctx):
-            title = "Method" if param in METHOD else "Machine" if param in MACHINE else "Options"
-            if isinstance(param, click.Option) and (record := param.get_help_record(ctx)):
-                sections[title].append(record)
-        for title, records in sections.items():
-            if records:
-                with formatter.section(title):
-                    formatter.write_dl(records)
 
 
 def in_flags(message: str) -> str:
@@ -83,7 +50,7 @@ class _Echo(logging.Handler):
 
 
 @contextmanager
-def _messages() -> Iterator[None]:
+def messages() -> Iterator[None]:
     handler, level = _Echo(), logger.level
     logger.addHandler(handler)
     logger.setLevel(logging.INFO)
@@ -98,7 +65,7 @@ def _messages() -> Iterator[None]:
 
 
 @contextmanager
-def _progress_bars() -> Iterator[None]:
+def progress_bars() -> Iterator[None]:
     from rich.console import Console
     from rich.progress import Progress
 
@@ -122,17 +89,6 @@ def _progress_bars() -> Iterator[None]:
         yield
     finally:
         display.reset(token)
-
-
-@contextmanager
-def machine(values: dict[str, Any]) -> Iterator[dict[str, Any]]:
-    """The `client` and `memory_limit` that the machine options ask for."""
-    from facet_dask.cluster import connect
-
-    chosen = given(values, MACHINE)
-    limit = chosen.pop("memory_limit", None)
-    with connect(**chosen, limit=limit) as client:
-        yield {"client": client, "memory_limit": limit}
 
 
 def print_table(table: pd.DataFrame) -> None:

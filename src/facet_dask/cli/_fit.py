@@ -1,23 +1,17 @@
-"""Commands that fit one input: run, plan, tune and demo."""
+"""Commands that fit one input: run, plan and tune."""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 import facet_dask as fd
 from facet_dask.cli import _options as options
-from facet_dask.cli._console import Command, machine, print_programmes, print_table
+from facet_dask.cli._command import Command, machine, read_input
+from facet_dask.cli._console import print_programmes, print_table
 from facet_dask.cli._options import given, option
-from facet_dask.errors import FacetError, logger
-
-if TYPE_CHECKING:
-    from anndata import AnnData
-
-
-def read_input(path: str, values: dict[str, Any]) -> AnnData:
-    return fd.read(path, **given(values, [*options.READING, options.STORAGE]))
+from facet_dask.errors import logger
 
 
 @click.command(
@@ -111,65 +105,3 @@ def tune(**values: Any) -> None:
     print_table(table)
     if values["output"]:
         fd.export(table, values["output"], storage_options=values["storage_options"])
-
-
-@click.command(
-    cls=Command,
-    params=[
-        option("--cells", "Simulate a store with so many cells.", click.IntRange(100), metavar="N"),
-        options.output("Also write the result.", required=False),
-        option("--report", "Also write an HTML report.", metavar="PAGE"),
-        *options.MACHINE,
-    ],
-)
-def demo(**values: Any) -> None:
-    """Find programmes in real blood cells that ship with scanpy, or in simulated ones."""
-    with machine(values) as resources:
-        if values["cells"] is None:
-            adata = _blood_cells()
-            fd.tl.facet(adata, n_comps=8, genes_per_comp=50, use_raw=True, **resources)
-            fd.tl.stability(adata, **resources)
-            print_programmes(adata, "facet")
-        else:
-            adata = _simulated_cells(values["cells"], resources)
-    if values["output"]:
-        fd.write(adata, values["output"])
-    if values["report"]:
-        fd.write_report(adata, values["report"])
-
-
-def _blood_cells() -> AnnData:
-    import warnings
-
-    import scanpy
-
-    with warnings.catch_warnings(action="ignore"):  # Its file has an old encoding.
-        return scanpy.datasets.pbmc68k_reduced()
-
-
-def _simulated_cells(n_cells: int, resources: dict[str, Any]) -> AnnData:
-    import tempfile
-    import time
-
-    from facet_dask._blocks.scratch import scratch_folder, scratch_room
-
-    simulation = fd.Simulation(n_cells)
-    if 4 * simulation.depth * n_cells > 2 * scratch_room():
-        raise FacetError(
-            f"{scratch_folder()} has no room for {n_cells:,} cells. Point TMPDIR elsewhere."
-        )
-    with tempfile.TemporaryDirectory(dir=scratch_folder()) as folder:
-        logger.info("Simulating %d cells x %d genes.", n_cells, simulation.n_genes)
-        simulation.write(f"{folder}/simulated.zarr")
-        started = time.perf_counter()
-        adata = fd.read(f"{folder}/simulated.zarr")
-        fd.tl.facet(adata, **resources)
-        seconds = time.perf_counter() - started
-        adata.X = None
-    print_programmes(adata, "facet")
-    recovery = simulation.recovery(adata.varm["facet"])
-    click.echo(
-        f"Recovered {(recovery > 0.5).sum()} of {len(recovery)} planted programmes, with "
-        f"{recovery.mean():.0%} of their genes, in {seconds:.1f} s."
-    )
-    return adata

@@ -8,8 +8,8 @@ import click
 
 import facet_dask as fd
 from facet_dask.cli import _options as options
-from facet_dask.cli._console import Command, machine, print_table
-from facet_dask.cli._fit import read_input
+from facet_dask.cli._command import Command, machine, read_input
+from facet_dask.cli._console import print_table
 from facet_dask.cli._options import given, option
 from facet_dask.errors import logger
 

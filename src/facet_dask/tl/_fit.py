@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import pandas as pd
 
 from facet_dask._annotated.request import Request
-from facet_dask._annotated.results import describe_ascent, describe_fit, store
+from facet_dask._annotated.storing import describe_ascent, describe_fit, store
 from facet_dask.fit import expected_genes, facet_demand, fit_aspca, fit_facet, prepare
 from facet_dask.paths import path_table, path_values
 from facet_dask.plan import make_plan

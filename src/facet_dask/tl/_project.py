@@ -10,7 +10,8 @@ import numpy as np
 import pandas as pd
 
 from facet_dask._annotated.request import Matrix
-from facet_dask._annotated.results import Result, store, text
+from facet_dask._annotated.results import Result, text
+from facet_dask._annotated.storing import store
 from facet_dask._blocks.design import Design
 from facet_dask._blocks.job import Cells
 from facet_dask.errors import FacetError, logger, some, warn
