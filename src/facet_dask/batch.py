@@ -14,7 +14,6 @@ import pandas as pd
 from facet_dask._annotated.results import Result
 from facet_dask._annotated.storing import store
 from facet_dask._blocks.checkpoint import digest, kept_until_done
-from facet_dask._blocks.location import Location
 from facet_dask.errors import FacetError, MemoryLimitError
 from facet_dask.io._joint import stack
 from facet_dask.io._names import with_digest
@@ -26,6 +25,7 @@ if TYPE_CHECKING:
     from anndata import AnnData
     from distributed import Client
 
+    from facet_dask._blocks.location import Location
     from facet_dask.runs import Run
 
 # One core does a file of this size in about the time that any fit takes.
@@ -55,7 +55,6 @@ def fit_each(
     announce: Callable[[Outcome], None],
 ) -> list[Outcome]:
     """Small files side by side, each with a share of the memory; then the others in turn."""
-    runs = [_beside_others(run) for run in runs]
     threads = sum(client.nthreads().values()) if client else local_threads()
     small = [number for number, run in enumerate(runs) if _is_small(run.source)]
     slots = max(min(threads, len(small), _MAX_SIDE_BY_SIDE), 1)
@@ -66,11 +65,13 @@ def fit_each(
         memory = limit if share == 1 else memory_limit(limit) // share
         token = thread_share.set(max(local_threads() // share, 1))
         try:
-            finished = run.stored("signature") == run.signature()
+            run, entries = _beside_others(run)
+            finished = entries.get("signature") == run.signature
             if not finished:
-                run.execute(client=client, memory_limit=memory)
+                run.check()
+                entries = run.execute(client=client, memory_limit=memory).uns[run.key]
             after(run)
-            outcome = _summary(run, "skipped" if finished else "fitted")
+            outcome = _summary(run, entries, "skipped" if finished else "fitted")
         except Exception as error:  # Whatever one file does, the others go on.
             if share > 1 and isinstance(error, MemoryLimitError):
                 return  # It gets the whole limit later.
@@ -102,8 +103,8 @@ def fit_jointly(
     first = next(iter(runs.values()))
     if any(run.options != first.options for run in runs.values()):
         raise FacetError("A joint fit has one set of options. Remove those of single files.")
-    signature = digest([(name, run.signature()) for name, run in runs.items()])
-    finished = all(run.stored("signature") == signature for run in runs.values())
+    signature = digest([(name, run.signature) for name, run in runs.items()])
+    finished = all(run.stored().get("signature") == signature for run in runs.values())
     if not finished:
         for run in runs.values():
             run.check()
@@ -114,7 +115,9 @@ def fit_jointly(
                 runs[name].write(part, signature)
     for run in runs.values():
         after(run)
-    return [_summary(run, "skipped" if finished else "fitted") for run in runs.values()]
+    return [
+        _summary(run, run.stored(), "skipped" if finished else "fitted") for run in runs.values()
+    ]
 
 
 def _fit_parts(parts: Mapping[str, AnnData], run: Run, **resources: Any) -> None:
@@ -136,13 +139,15 @@ def _fit_parts(parts: Mapping[str, AnnData], run: Run, **resources: Any) -> None
         store(part, entries, scores, loadings, method="facet", key_added=None, copy=False)
 
 
-def _beside_others(run: Run) -> Run:
-    """Step aside if the output's name belongs to another input, from an earlier batch."""
-    if run.stored("input") in {None, repr(run.source)}:
-        return run
+def _beside_others(run: Run) -> tuple[Run, dict[str, Any]]:
+    """The run and its earlier result. It steps aside if another input's result has its name."""
+    earlier = run.stored()
+    if not earlier or earlier["input"] == repr(run.source):
+        return run, earlier
     stem, _, suffix = run.target.url.rpartition(".facet.")
     url = f"{with_digest(stem, run.source)}.facet.{suffix}"
-    return replace(run, target=Location(url, run.target.storage_options))
+    run = replace(run, target=replace(run.target, url=url))
+    return run, run.stored()
 
 
 def _is_small(source: Location) -> bool:
@@ -151,16 +156,14 @@ def _is_small(source: Location) -> bool:
     return True
 
 
-def _summary(run: Run, status: Literal["fitted", "skipped"]) -> Outcome:
-    warnings = " ".join(run.stored("warnings").values())
-    explained = round(float(run.stored("variance_ratio").sum()), 4)
+def _summary(run: Run, entries: Mapping[str, Any], status: Literal["fitted", "skipped"]) -> Outcome:
     return Outcome(
         repr(run.source),
         repr(run.target),
         status,
-        int(run.stored("n_cells")),
-        explained,
-        message=warnings,
+        int(entries["n_cells"]),
+        round(float(entries["variance_ratio"].sum()), 4),
+        message=" ".join(entries["warnings"].values()),
     )
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -21,7 +22,8 @@ from facet_dask.io._write import check_output
 if TYPE_CHECKING:
     from collections.abc import Mapping
 
-READ_OPTIONS = ("genome", "genes_in")
+_READ_OPTIONS = ("genome", "genes_in")
+_RECORD = ("input", "signature", "n_cells", "variance_ratio", "warnings")
 
 
 @dataclass(frozen=True)
@@ -47,9 +49,10 @@ class Run:
             check_output(self.target, [self.source], overwrite=self.overwrite)
 
     def read(self) -> ad.AnnData:
-        chosen = {name: self.options.get(name) for name in READ_OPTIONS}
+        chosen = {name: self.options.get(name) for name in _READ_OPTIONS}
         return io.read(self.source.url, storage_options=self.source.storage_options, **chosen)
 
+    @cached_property
     def signature(self) -> str:
         """Changes with the input's content, the options and the release."""
         source = self.source
@@ -58,24 +61,25 @@ class Run:
         options = sorted(self.options.items())
         return digest((facet_dask.__version__, source.fingerprint(), options, self.stability))
 
-    def stored(self, entry: str) -> Any:
-        """An entry of the result that is at the target now, or None."""
+    def stored(self) -> dict[str, Any]:
+        """What a batch needs to know of the result that is at the target now, if any."""
         with suppress(FacetError, KeyError), self.target.open() as root:
-            return ad.io.read_elem(root[f"uns/{self.key}/{entry}"])
-        return None
+            entries = root[f"uns/{self.key}"]
+            return {name: ad.io.read_elem(entries[name]) for name in _RECORD}
+        return {}
 
-    def execute(self, **resources: Any) -> ad.AnnData:
+    def execute(self, *, checkpoint: str | Path | None = None, **resources: Any) -> ad.AnnData:
         """Read, fit and write."""
-        self.check()
-        signature, adata = self.signature(), self.read()
-        checkpoint = resources.pop("checkpoint", None) or self.default_checkpoint()
+        # The signature comes first, so that an input that changes meanwhile is fitted again.
+        signature, adata = self.signature, self.read()
+        checkpoint = checkpoint or self.default_checkpoint()
         with kept_until_done(checkpoint):
             self.fit(adata, checkpoint=checkpoint, **resources)
             self.write(adata, signature)
         return adata
 
-    def fit(self, adata: ad.AnnData, *, checkpoint: Path, **resources: Any) -> None:
-        options = {k: v for k, v in self.options.items() if k not in READ_OPTIONS}
+    def fit(self, adata: ad.AnnData, *, checkpoint: str | Path, **resources: Any) -> None:
+        options = {k: v for k, v in self.options.items() if k not in _READ_OPTIONS}
         tl.facet(adata, **options, **resources, checkpoint=checkpoint)
         if self.stability:
             tl.stability(adata, key=self.key, **resources)

@@ -181,3 +181,10 @@ def test_an_unclear_cluster_file_is_refused(text, cause):
     Path("cluster.yaml").write_text(text)
     with pytest.raises(fd.FacetError, match=cause):
         read_cluster_file("cluster.yaml")
+
+
+def test_a_batch_refuses_an_occupied_output_before_it_fits(counts, fits):
+    os.mkdir("out")
+    write_h5ad(counts, "a.h5ad"), write_h5ad(counts, "out/a.facet.h5ad")
+    assert "--overwrite" in cli("batch", "a.h5ad", "-o", "out", *SMALL_FLAGS, ok=False)
+    assert not fits

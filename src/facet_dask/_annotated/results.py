@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
-from anndata import AnnData
 
 from facet_dask._annotated import genes
 from facet_dask._annotated.confounders import Confounder
@@ -18,6 +17,7 @@ from facet_dask.model import Model
 if TYPE_CHECKING:
     from collections.abc import Iterable, MutableMapping
 
+    from anndata import AnnData
     from numpy.typing import NDArray
 
     from facet_dask._core.types import Floats, Indices
