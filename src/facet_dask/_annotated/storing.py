@@ -30,11 +30,11 @@ def describe_fit(fit: Fit, request: Request, params: Mapping[str, Any]) -> dict[
     """The entries of `uns` that every method has."""
     var, transform = request.matrix.var, fit.model.transform
     used, eligible = transform.genes, request.data.eligible | request.data.forced
-    symbols = genes.symbols(var)
+    in_model = var.iloc[used]
     model = {
-        "genes": text(var.index[used]),
-        "symbols": text(symbols[used]),
-        "identifiers": text(genes.identifiers(var)[used]),
+        "genes": text(in_model.index),
+        "symbols": text(genes.symbols(in_model)),
+        "identifiers": text(genes.identifiers(in_model)),
         "positions": used,
         "n_columns": transform.n_columns,
         "repeated": var.index.duplicated(keep=False)[used],
@@ -56,7 +56,7 @@ def describe_fit(fit: Fit, request: Request, params: Mapping[str, Any]) -> dict[
         "n_eligible_genes": int(eligible.sum()),
         "ranked": request.preprocessing.n_genes(int(eligible.sum()), fit.kind) < eligible.sum(),
         "genes": text(var.index[fit.genes]),
-        "symbols": text(symbols[fit.genes]),
+        "symbols": text(genes.symbols(var.iloc[fit.genes])),
         "names": _default_names(model["symbols"], fit.model.loadings),
         "variance": fit.components.variance,
         "variance_ratio": fit.components.variance_ratio,
