@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import atexit
+import gc
 import signal
 import sys
 import threading
 from contextlib import ExitStack, contextmanager
+from functools import cache
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -25,6 +29,7 @@ class Command(click.Command):
     """A command whose user's mistakes end in one message, and whose help has two parts."""
 
     def invoke(self, ctx: click.Context) -> Any:
+        _load_libraries()
         with ExitStack() as stack:
             stack.enter_context(messages())
             if sys.stderr.isatty():
@@ -48,6 +53,22 @@ class Command(click.Command):
             if records:
                 with formatter.section(title):
                     formatter.write_dl(records)
+
+
+@cache
+def _load_libraries() -> None:
+    """Import the heavy libraries, and keep the garbage collector away from their objects.
+
+    They live as long as the process. Searching them for garbage, as they are made and again at
+    exit, takes longer than a small fit.
+    """
+    gc.disable()
+    try:
+        import_module("facet_dask.runs")
+    finally:
+        gc.freeze()
+        gc.enable()
+    atexit.register(gc.freeze)  # numba imports much more when the first kernel runs.
 
 
 def read_input(path: str, values: dict[str, Any]) -> AnnData:
