@@ -28,6 +28,8 @@ if TYPE_CHECKING:
     from facet_dask._blocks.location import Location
     from facet_dask.runs import Run
 
+Status = Literal["fitted", "skipped", "failed"]
+
 # One core does a file of this size in about the time that any fit takes.
 _SMALL_FILE_BYTES = 100e6
 _MAX_SIDE_BY_SIDE = 8
@@ -39,7 +41,7 @@ class Outcome:
 
     input: str
     output: str
-    status: Literal["fitted", "skipped", "failed"]
+    status: Status
     n_cells: int = 0
     variance_ratio: float = np.nan
     seconds: float = 0.0
@@ -115,9 +117,8 @@ def fit_jointly(
                 runs[name].write(part, signature)
     for run in runs.values():
         after(run)
-    return [
-        _summary(run, run.stored(), "skipped" if finished else "fitted") for run in runs.values()
-    ]
+    status: Status = "skipped" if finished else "fitted"
+    return [_summary(run, run.stored(), status) for run in runs.values()]
 
 
 def _fit_parts(parts: Mapping[str, AnnData], run: Run, **resources: Any) -> None:
@@ -156,7 +157,7 @@ def _is_small(source: Location) -> bool:
     return True
 
 
-def _summary(run: Run, entries: Mapping[str, Any], status: Literal["fitted", "skipped"]) -> Outcome:
+def _summary(run: Run, entries: Mapping[str, Any], status: Status) -> Outcome:
     return Outcome(
         repr(run.source),
         repr(run.target),

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import os
+import re
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -14,7 +15,6 @@ import anndata as ad
 import facet_dask
 from facet_dask import io, tl
 from facet_dask._blocks.checkpoint import digest, kept_until_done
-from facet_dask._blocks.location import Location
 from facet_dask.errors import FacetError
 from facet_dask.io._inplace import check_inplace
 from facet_dask.io._write import check_output
@@ -22,8 +22,11 @@ from facet_dask.io._write import check_output
 if TYPE_CHECKING:
     from collections.abc import Mapping
 
+    from facet_dask._blocks.location import Location
+
 _READ_OPTIONS = ("genome", "genes_in")
 _RECORD = ("input", "signature", "n_cells", "variance_ratio", "warnings")
+_MTX_LABELS = re.compile(r"(barcodes|features|genes)\.tsv(\.gz)?$")
 
 
 @dataclass(frozen=True)
@@ -55,11 +58,9 @@ class Run:
     @cached_property
     def signature(self) -> str:
         """Changes with the input's content, the options and the release."""
-        source = self.source
-        if ".mtx" in source.name:  # Its genes and barcodes are in the files beside it.
-            source = Location(os.path.dirname(source.url), source.storage_options)
+        content = "".join(file.fingerprint() for file in _files_of(self.source))
         options = sorted(self.options.items())
-        return digest((facet_dask.__version__, source.fingerprint(), options, self.stability))
+        return digest((facet_dask.__version__, content, options, self.stability))
 
     def stored(self) -> dict[str, Any]:
         """What a batch needs to know of the result that is at the target now, if any."""
@@ -98,3 +99,14 @@ class Run:
         """Beside a local output, and in the working folder for a remote one."""
         folder = Path.cwd() if self.target.remote else Path(self.target.url).parent
         return folder / f".{self.target.name}.checkpoint"
+
+
+def _files_of(source: Location) -> list[Location]:
+    """The input, and for a Matrix Market file the lists of genes and barcodes beside it."""
+    if ".mtx" not in source.name:
+        return [source]
+    folder = replace(source, url=os.path.dirname(source.url))
+    fs, path = folder.attempt(folder.filesystem)
+    names = sorted(map(os.path.basename, folder.attempt(lambda: fs.ls(path, detail=False))))
+    labels = filter(_MTX_LABELS.search, names)
+    return [source, *(replace(source, url=f"{folder.url}/{name}") for name in labels)]

@@ -5,9 +5,10 @@ import anndata as ad
 import numpy as np
 import pandas as pd
 import pytest
-from support import SMALL_FLAGS, assert_same_fit, cli, fitted, simulated, write_h5ad
+from support import SMALL_FLAGS, assert_same_fit, cli, fitted, simulated, write_h5ad, write_mtx
 
 import facet_dask as fd
+from facet_dask._blocks.location import Location
 from facet_dask.cli._manifest import entries
 from facet_dask.cluster import read_cluster_file
 
@@ -29,7 +30,7 @@ def fits(monkeypatch):
 
 
 def summary():
-    return pd.read_csv("out/summary.csv").fillna("")
+    return pd.read_csv("out/summary.csv", keep_default_na=False)
 
 
 def test_twenty_files_of_which_two_are_bad(fits):
@@ -122,7 +123,7 @@ def test_a_joint_fit_equals_a_fit_of_the_concatenation(counts, fits):
 )
 def test_manifests_as_people_save_them(text):
     Path("list.csv").write_bytes(text.encode())
-    found = [(entry.source.name, entry.options) for entry in entries(["list.csv"], None)]
+    found = [(entry.source.name, entry.options) for entry in entries(Location.of("list.csv"))]
     assert found == [("a.h5ad", {"n_comps": 3, "batch_key": "donor"}), ("b.h5ad", {})]
 
 
@@ -138,7 +139,7 @@ def test_manifests_as_people_save_them(text):
 def test_an_unclear_manifest_is_refused(text, cause):
     Path("list.csv").write_text(text)
     with pytest.raises(fd.FacetError, match=cause):
-        list(entries(["list.csv"], None))
+        entries(Location.of("list.csv"))
 
 
 CONFIGURATION = (
@@ -188,3 +189,22 @@ def test_a_batch_refuses_an_occupied_output_before_it_fits(counts, fits):
     write_h5ad(counts, "a.h5ad"), write_h5ad(counts, "out/a.facet.h5ad")
     assert "--overwrite" in cli("batch", "a.h5ad", "-o", "out", *SMALL_FLAGS, ok=False)
     assert not fits
+
+
+def test_a_glob_over_the_output_folder_passes_over_earlier_outputs(counts, fits):
+    os.mkdir("out")
+    write_h5ad(counts, "out/a.h5ad")
+    for _ in range(2):
+        cli("batch", "out/*", "-o", "out", *SMALL_FLAGS)
+    assert summary()["status"].tolist() == ["skipped"]
+    assert fits == [400]
+
+
+def test_a_matrix_market_file_is_fitted_again_only_if_it_or_its_labels_change(counts, fits):
+    write_mtx(counts, Path())
+    for _ in range(2):
+        cli("batch", "matrix.mtx", "-o", "out", *SMALL_FLAGS)
+    assert fits == [400]
+    Path("barcodes.tsv").write_text("\n".join("new-" + counts.obs_names))
+    cli("batch", "matrix.mtx", "-o", "out", *SMALL_FLAGS)
+    assert ad.read_h5ad("out/matrix.facet.h5ad").obs_names[0].startswith("new-")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -17,6 +17,8 @@ from facet_dask.errors import FacetError, logger, some
 if TYPE_CHECKING:
     from facet_dask._blocks.location import Location
     from facet_dask.runs import Run
+
+_SUMMARY = "summary.csv"
 
 
 @click.command(
@@ -54,11 +56,9 @@ def batch(**values: Any) -> None:
 
     storage = values["storage_options"]
     folder = Location.of(values["output"], storage)
-    runs, summary = (
-        _runs(folder, values),
-        Location(f"{folder.url}/summary.csv", folder.storage_options),
-    )
+    summary = replace(folder, url=f"{folder.url}/{_SUMMARY}")
     refuse_overlap(summary, map(Location.of, values["inputs"]))
+    runs = _runs(folder, values)
     check_writable(summary)
 
     def report(run: Run) -> None:
@@ -92,22 +92,21 @@ def batch(**values: Any) -> None:
 
 def _runs(folder: Location, values: dict[str, Any]) -> dict[str, Run]:
     from facet_dask._blocks.location import Location
-    from facet_dask.cli._manifest import entries
+    from facet_dask.cli._manifest import entries, expand
     from facet_dask.io._names import distinct_names, safe_name
     from facet_dask.runs import Run
 
-    listed = {
-        repr((e.source.url, *e[1:])): e
-        for e in entries(values["inputs"], values["storage_options"])
-    }
-    # A glob over the output folder finds the results of an earlier run too.
-    found = [
-        entry
-        for entry in listed.values()
-        if not (entry.source.url.startswith(f"{folder.url}/") and ".facet." in entry.source.name)
-    ]
+    def is_output(file: Location) -> bool:
+        is_ours = ".facet." in file.name or file.url == f"{folder.url}/{_SUMMARY}"
+        return is_ours and file.url.startswith(f"{folder.url}/")
+
+    arguments = (Location.of(path, values["storage_options"]) for path in values["inputs"])
+    # A glob over the output folder finds what an earlier batch wrote, too.
+    files = [file for argument in arguments for file in expand(argument) if not is_output(file)]
+    # A file that two arguments name is fitted once.
+    found = list({repr((e.source.url, *e[1:])): e for f in files for e in entries(f)}.values())
     if not found:
-        raise FacetError("No input was given: the manifest has no rows.")
+        raise FacetError("There is no input: only earlier results, or a manifest without rows.")
     runs: dict[str, Run] = {}
     for entry, default in zip(found, distinct_names([e.source for e in found]), strict=True):
         name = safe_name(entry.name) if entry.name else default
@@ -117,7 +116,7 @@ def _runs(folder: Location, values: dict[str, Any]) -> dict[str, Run]:
             )
         runs[name] = Run(
             entry.source,
-            Location(f"{folder.url}/{name}.facet.{values['format']}", folder.storage_options),
+            replace(folder, url=f"{folder.url}/{name}.facet.{values['format']}"),
             given(values, options.FIT) | entry.options,
             stability=bool(values["stability"]),
             overwrite=bool(values["overwrite"]),

@@ -18,7 +18,7 @@ from facet_dask.errors import FacetError, some
 from facet_dask.io._read import TABLE_SUFFIX
 
 if TYPE_CHECKING:
-    from collections.abc import Iterable, Iterator, Mapping
+    from collections.abc import Iterator
 
     from facet_dask._text import Row
 
@@ -33,14 +33,13 @@ class Entry(NamedTuple):
     options: dict[str, Any]
 
 
-def entries(arguments: Iterable[str], storage: Mapping[str, Any] | None) -> Iterator[Entry]:
-    for argument in arguments:
-        for location in _expand(Location.of(argument, storage)):
-            header = _header(location)
-            yield from _manifest(location, header) if header else [Entry(location, None, {})]
+def entries(location: Location) -> list[Entry]:
+    """A manifest's rows, or else the file itself."""
+    header = _header(location)
+    return list(_manifest(location, header)) if header else [Entry(location, None, {})]
 
 
-def _expand(location: Location) -> list[Location]:
+def expand(location: Location) -> list[Location]:
     """The matches of a glob. A name that exists, or matches nothing, stays as it is."""
     if not glob.has_magic(repr(location)) or os.path.exists(location.url):
         return [location]
