@@ -181,3 +181,8 @@ def test_names_stay_text_on_the_terminal(counts, expected):
     np.testing.assert_array_equal(
         ad.read_h5ad("out.h5ad").varm["facet"], fitted(counts).varm["facet"]
     )
+
+
+def test_messages_keep_a_path_that_looks_like_a_keyword():
+    said = cli("run", "in.h5ad", "-o", "gamma=0.2/out.h5ad", "-n", 4, "--gamma", 0.2)
+    assert f"Wrote {os.path.abspath('gamma=0.2/out.h5ad')}." in said

@@ -20,9 +20,10 @@ if TYPE_CHECKING:
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _FLAGS = {option.name: option.opts[-1] for option in (*FIT, *MACHINE)} | {
-    name: f"--{name}" for name in ("inplace", "overwrite", "key", "groupby")
+    name: f"--{name}" for name in ("inplace", "overwrite", "key", "groupby", "obs")
 }
-_KEYWORD = re.compile(r"`(\w+)`|\b(\w+)=('[^']*'|\w+)")
+# A keyword starts a word. The same text inside a path, as in runs/gamma=0.2, is not one.
+_KEYWORD = re.compile(r"`(\w+)`|(?<![^\s(])(\w+)=('[^']*'|\w+)")
 
 
 def in_flags(message: str) -> str:
