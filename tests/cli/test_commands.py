@@ -102,6 +102,7 @@ def test_a_terminal_shows_progress_and_a_first_run_says_that_it_compiles(tmp_pat
         ("run in.h5ad -o out.h5ad --memory-limit 1kB", "--memory-limit"),
         ("run in.h5ad -o out.h5ad --workers 2 --cluster x.yaml", "only one"),
         ("run in.h5ad -o out.h5ad --scheduler gone.json", "scheduler file"),
+        ("tune in.h5ad --model sq", "--model 'nonneg' or 'ht'"),
         ("report in.h5ad -o page.html", "no result"),
         ("convert in.h5ad -o out.h5ad", ".zarr"),
         ("project in.h5ad in.h5ad -o in.h5ad", "would overwrite"),
@@ -186,3 +187,16 @@ def test_names_stay_text_on_the_terminal(counts, expected):
 def test_messages_keep_a_path_that_looks_like_a_keyword():
     said = cli("run", "in.h5ad", "-o", "gamma=0.2/out.h5ad", "-n", 4, "--gamma", 0.2)
     assert f"Wrote {os.path.abspath('gamma=0.2/out.h5ad')}." in said
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ("tune in.h5ad -n 2 -o table.xlsx", ".csv or .tsv"),
+        ("demo --cells 500 -o out.txt", ".h5ad or .zarr"),
+        ("demo --cells 500 --report page.txt", ".html"),
+    ],
+)
+def test_a_bad_output_is_refused_before_the_work(arguments, cause):
+    (line,) = cli(*arguments.split(), ok=False).splitlines()
+    assert cause in line

@@ -31,6 +31,14 @@ if TYPE_CHECKING:
 )
 def demo(**values: Any) -> None:
     """Find programmes in real blood cells that ship with scanpy, or in simulated ones."""
+    from facet_dask._blocks.location import Location
+    from facet_dask.io._write import check_output
+    from facet_dask.report import check_page
+
+    if values["output"]:
+        check_output(Location.of(values["output"]), [], overwrite=False)
+    if values["report"]:
+        check_page(Location.of(values["report"]))
     with machine(values) as resources:
         if values["cells"] is None:
             adata = _blood_cells()

@@ -11,7 +11,7 @@ from facet_dask.cli import _options as options
 from facet_dask.cli._command import Command, machine, read_input
 from facet_dask.cli._console import print_programmes, print_table
 from facet_dask.cli._options import given, option
-from facet_dask.errors import logger
+from facet_dask.errors import FacetError, logger
 
 
 @click.command(
@@ -86,7 +86,7 @@ def plan(**values: Any) -> None:
     params=[
         click.Argument(["input"]),
         options.output("Also write the table, as CSV or TSV.", required=False),
-        *(_SCANNED := [*options.SCAN, *options.MATRIX, *options.DATA, *options.METHOD]),
+        *options.TUNE,
         *options.READING,
         options.STORAGE,
         *options.MACHINE,
@@ -95,13 +95,17 @@ def plan(**values: Any) -> None:
 def tune(**values: Any) -> None:
     """Compare numbers of programmes and of genes, and recommend one setting."""
     from facet_dask._blocks.location import Location
-    from facet_dask.io._atomic import refuse_overlap
+    from facet_dask.io._atomic import check_writable, refuse_overlap
 
     if values["output"]:
-        refuse_overlap(Location.of(values["output"]), [Location.of(values["input"])])
+        target = Location.of(values["output"])
+        refuse_overlap(target, [Location.of(values["input"])])
+        if not target.name.lower().endswith((".csv", ".tsv")):
+            raise FacetError(f"The output {target} must end in .csv or .tsv.")
+        check_writable(target)
     adata = read_input(values["input"], values)
     with machine(values) as resources:
-        table = fd.tl.tune(adata, **given(values, _SCANNED), **resources)
+        table = fd.tl.tune(adata, **given(values, options.TUNE), **resources)
     print_table(table)
     if values["output"]:
         fd.export(table, values["output"], storage_options=values["storage_options"])

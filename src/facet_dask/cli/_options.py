@@ -145,6 +145,7 @@ STABILITY = option("--stability", "Also refit on halves, to see which programmes
 KEY_ADDED = option("--key-added", "Store the results under this key.")
 KEY = option("--key", "The key of the result.", default="facet", show_default=True)
 FIT = [*SIZE, *MATRIX, *READING, *DATA, *METHOD]
+TUNE = [*SCAN, *MATRIX, *DATA, *(o for o in METHOD if o.name != "gamma")]
 
 
 def output(text: str, *, required: bool = True) -> click.Option:

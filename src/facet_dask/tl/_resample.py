@@ -120,7 +120,7 @@ def tune(
     groupby
         An `obs` column, such as the donor, whose groups are never split between halves.
     **options
-        Further keywords of :func:`facet`.
+        Further keywords of :func:`facet`, except `gamma`: :func:`path` compares thresholds.
 
     Returns
     -------
@@ -131,6 +131,11 @@ def tune(
     smallest with 98% of the best held-out variance is taken.
     """
     check_count("n_splits", n_splits)
+    if options.get("gamma") is not None or options.get("model") in {"sq", "sum"}:
+        raise FacetError(
+            "Tuning compares numbers of genes, so it takes model='nonneg' or 'ht'. To compare "
+            "thresholds, use `fd.tl.path`."
+        )
     request = Request.of(adata, options)
     settings = list(product(*(np.unique(values).tolist() for values in (n_comps, genes_per_comp))))
     if not settings:
