@@ -105,3 +105,16 @@ def test_the_report_in_a_browser(adata, tmp_path):
         assert page.evaluate("window.ran") is None
     assert [url for url in requests if not url.startswith("data:")] == [path.as_uri()]
     assert not errors
+
+
+def test_convergence_draws_on_a_list_of_axes(adata):
+    axes = [pyplot.subplot(3, 1, number) for number in (1, 2, 3)]
+    assert fd.pl.convergence(adata, axes=axes, show=False) == axes
+
+
+def test_the_report_compares_programmes_with_a_continuous_column(counts, tmp_path):
+    counts.obs["age"] = 2.0 * fitted(counts).obsm["X_facet"][:, 0]
+    fd.write_report(counts, tmp_path / "page.html", groupby="age")
+    assert "age: R² 1.00" in (tmp_path / "page.html").read_text("utf-8")
+    with pytest.raises(fd.FacetError, match="`groupby` names the column 'sex'"):
+        fd.write_report(counts, tmp_path / "page.html", groupby="sex")

@@ -9,7 +9,17 @@ import numpy as np
 from facet_dask._annotated.results import Result
 from facet_dask._core.components import STABLE
 from facet_dask.errors import FacetError
-from facet_dask.pl._style import BLUE, GREY, ORANGE, ROW_INCHES, Save, finish, name_rows, panels
+from facet_dask.pl._style import (
+    BLUE,
+    CONVERGENCE_SIZE,
+    GREY,
+    ORANGE,
+    Save,
+    bars_size,
+    finish,
+    name_rows,
+    panels,
+)
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -52,7 +62,7 @@ def stability(
 
 
 def _bars(result: Result, values: Any, colours: Any, ax: Axes | None) -> Axes:
-    (ax,) = panels(1, 1, (5, 0.8 + ROW_INCHES * len(values)), ax)
+    (ax,) = panels(1, 1, bars_size(len(values)), ax)
     ax.barh(range(len(values)), values, color=colours)
     name_rows(ax, result.names)
     return ax
@@ -72,7 +82,7 @@ def convergence(
     entries = Result.of(adata, key).entries
     if "trace" not in entries:
         raise FacetError(f"The result {key!r} is not from an iterative method, so it has no trace.")
-    objective, residual, genes = drawn = panels(1, 3, (9, 2.6), axes)
+    objective, residual, genes = drawn = panels(1, 3, CONVERGENCE_SIZE, axes)
     objective.plot(entries["trace"]["objective"], color=BLUE)
     objective.set(xlabel="Iteration", ylabel="Objective")
     residual.semilogy(np.maximum(entries["trace"]["residual"], 1e-16), color=BLUE)

@@ -11,14 +11,22 @@ from anndata import AnnData
 from facet_dask._annotated.columns import column
 from facet_dask._annotated.results import Result, ranked_rows
 from facet_dask.errors import FacetError
-from facet_dask.pl._style import BLUE, ORANGE, ROW_INCHES, Save, finish, name_rows, panels, plain
+from facet_dask.pl._style import (
+    BLUE,
+    MAX_GROUPS,
+    ORANGE,
+    Save,
+    finish,
+    heatmap_size,
+    name_rows,
+    panels,
+    plain,
+)
 
 if TYPE_CHECKING:
     from collections.abc import Iterable
 
     from matplotlib.axes import Axes
-
-MAX_GROUPS = 200
 
 
 def loadings(
@@ -71,8 +79,7 @@ def heatmap(
         )
     scores = pd.DataFrame(result.scores)
     means = (scores.groupby(groups, observed=True).mean() - scores.mean()) / scores.std()
-    size = 3.4 + 0.27 * len(means), 1.6 + ROW_INCHES * len(result.names)
-    (ax,) = panels(1, 1, size, ax)
+    (ax,) = panels(1, 1, heatmap_size(*means.shape), ax)
     # A rare group can be ten deviations out, and would wash out all the others.
     image = ax.pcolormesh(
         np.arange(len(means)),

@@ -5,6 +5,8 @@ from __future__ import annotations
 import sys
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+import numpy as np
+
 if TYPE_CHECKING:
     import os
     from collections.abc import Iterable
@@ -15,7 +17,17 @@ Save: TypeAlias = "str | os.PathLike[str] | None"
 
 # Okabe and Ito's colours, which colour-blind readers tell apart.
 BLUE, ORANGE, GREY = "#0072B2", "#D55E00", "#999999"
-ROW_INCHES = 0.21
+MAX_GROUPS = 200
+CONVERGENCE_SIZE = 9, 2.6
+_ROW_INCHES = 0.21
+
+
+def bars_size(n_programmes: int) -> tuple[float, float]:
+    return 5, 0.8 + _ROW_INCHES * n_programmes
+
+
+def heatmap_size(n_groups: int, n_programmes: int) -> tuple[float, float]:
+    return 3.4 + 0.27 * n_groups, 1.6 + _ROW_INCHES * n_programmes
 
 
 def panels(n_rows: int, n_columns: int, size: tuple[float, float], given: Any = None) -> list[Axes]:
@@ -26,7 +38,7 @@ def panels(n_rows: int, n_columns: int, size: tuple[float, float], given: Any = 
         given = pyplot.subplots(
             n_rows, n_columns, figsize=size, layout="constrained", squeeze=False
         )[1]
-    axes = list(given.flat) if hasattr(given, "flat") else [given]
+    axes = list(np.ravel(given))
     for ax in axes:
         ax.spines[["top", "right"]].set_visible(False)
         ax.grid(False)

@@ -18,6 +18,7 @@ from facet_dask._core.components import STABLE
 from facet_dask.errors import FacetError, logger
 from facet_dask.io._atomic import check_writable
 from facet_dask.io._export import write_text
+from facet_dask.pl._style import CONVERGENCE_SIZE, MAX_GROUPS, bars_size, heatmap_size
 
 if TYPE_CHECKING:
     import os
@@ -25,7 +26,7 @@ if TYPE_CHECKING:
 
     from anndata import AnnData
 
-_MAX_GROUPS, _MAX_COLUMNS = 40, 3
+_DEFAULT_GROUPS, _DEFAULT_COLUMNS = 40, 3
 _GENES_SHOWN, _GENES_LISTED = 12, 500
 # matplotlib is not thread-safe, and a batch writes reports from several threads.
 _DRAWING = threading.Lock()
@@ -49,7 +50,7 @@ def write_report(
         A path or an fsspec URL that ends in `.html`.
     groupby
         `obs` columns to compare the programmes with. The default is the first three categorical
-        ones with at most 40 groups.
+        ones with at most 40 groups. Each with at most 200 values gets a heatmap.
     key
         The result's key in `uns`.
     storage_options
@@ -60,6 +61,7 @@ def write_report(
     target, result = Location.of(path, storage_options), Result.of(adata, key)
     check_page(target)
     columns = as_names(groupby) or _label_columns(adata)
+    n_groups = {name: column(adata.obs, name, "groupby").nunique() for name in columns}
     programmes = get.programmes(adata, columns, key=key).reset_index()
     genes = dict(list(get.genes(adata, key=key).groupby("component")))
     cards = [
@@ -72,7 +74,7 @@ def write_report(
         for row in programmes.to_dict("records")
     ]
     with _DRAWING:
-        figures = list(_figures(adata, key, columns))
+        figures = list(_figures(adata, key, n_groups))
     environment = Environment(
         loader=PackageLoader(__name__, "."),
         autoescape=True,
@@ -111,16 +113,16 @@ def _label_columns(adata: AnnData) -> list[str]:
     names = [
         n for n, kind in dict(adata.obs.dtypes).items() if isinstance(kind, pd.CategoricalDtype)
     ]
-    usable = [n for n in names if 1 < column(adata.obs, n, "groupby").nunique() <= _MAX_GROUPS]
-    return usable[:_MAX_COLUMNS]
+    usable = [n for n in names if 1 < column(adata.obs, n, "groupby").nunique() <= _DEFAULT_GROUPS]
+    return usable[:_DEFAULT_COLUMNS]
 
 
-def _figures(adata: AnnData, key: str, columns: list[str]) -> Iterator[dict[str, Any]]:
+def _figures(adata: AnnData, key: str, n_groups: Mapping[str, int]) -> Iterator[dict[str, Any]]:
     """Each plot as an SVG image. The figures never touch pyplot or its windows."""
     from matplotlib.figure import Figure
 
     entries = Result.of(adata, key).entries
-    height = 0.21 * len(entries["names"])
+    n_programmes = len(entries["names"])
 
     def drawn(
         caption: str, size: tuple[float, float], draw: Any, n_panels: int = 1
@@ -133,28 +135,29 @@ def _figures(adata: AnnData, key: str, columns: list[str]) -> Iterator[dict[str,
         return {"caption": caption, "svg": base64.b64encode(svg.getvalue()).decode()}
 
     shared: dict[str, Any] = {"key": key, "show": False}
-    for name in columns:
-        n_groups = column(adata.obs, name, "groupby").nunique()
+    for name, count in n_groups.items():
+        if count > MAX_GROUPS:  # Such as a depth or an age, whose R² the cards give.
+            continue
         yield drawn(
             f"Mean score of each programme by {name}.",
-            (3.4 + 0.27 * n_groups, 1.6 + height),
+            heatmap_size(count, n_programmes),
             lambda ax, name=name: pl.heatmap(adata, name, ax=ax, **shared),
         )
     yield drawn(
         "The variance that each programme adds to those before it.",
-        (5, 0.8 + height),
+        bars_size(n_programmes),
         lambda ax: pl.variance(adata, ax=ax, **shared),
     )
     if "stability" in entries:
         yield drawn(
             "How alike each programme's matches are in disjoint halves of the cells.",
-            (5, 0.8 + height),
+            bars_size(n_programmes),
             lambda ax: pl.stability(adata, ax=ax, **shared),
         )
     if "trace" in entries:
         yield drawn(
             "The course of the fit.",
-            (9, 2.6),
+            CONVERGENCE_SIZE,
             lambda axes: pl.convergence(adata, axes=axes, **shared),
             3,
         )
