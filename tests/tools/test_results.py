@@ -1,5 +1,6 @@
 """The stored result, and the tables that are made from it."""
 
+import tracemalloc
 from pathlib import Path
 
 import anndata as ad
@@ -187,3 +188,18 @@ def test_exports_keep_text_as_text(counts, expected, tmp_path):
     assert sets == fd.get.genes(counts).groupby("component")["symbol"].agg(list).tolist()
     with pytest.raises(fd.FacetError, match="must end in"):
         fd.export(counts, tmp_path / "counts.h5ad")
+
+
+def test_the_table_of_programmes_does_not_copy_the_scores(expected):
+    scores = np.random.default_rng(0).normal(3, size=(500_000, 4)).astype(np.float32)
+    scores[:, 1] += scores[:, 0]
+    scores[[7, 90_000, 499_999], 2] = 1_000
+    adata = ad.AnnData(obsm={"X_facet": scores}, uns=dict(expected.uns))
+    tracemalloc.start()
+    table = fd.get.programmes(adata)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < scores.nbytes / 2
+    squares = np.sort((scores - scores.mean(axis=0, dtype=float)) ** 2, axis=0)
+    np.testing.assert_allclose(table["top5_share"], squares[-5:].sum(axis=0) / squares.sum(axis=0))
+    np.testing.assert_allclose(table["neighbour_correlation"][0], np.corrcoef(scores.T)[0, 1])

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -16,9 +16,13 @@ if TYPE_CHECKING:
     from collections.abc import Iterable
 
     from anndata import AnnData
+    from numpy.typing import NDArray
+
+    from facet_dask._core.types import Floats
 
 _FEW_CELLS = 5
 _FEW_CELLS_SHARE = 0.5
+_CELLS_AT_ONCE = 2**14
 
 
 def genes(adata: AnnData, *, key: str = "facet") -> pd.DataFrame:
@@ -83,14 +87,12 @@ def programmes(
     """
     result = Result.of(adata, key)
     symbols, loadings = result.labels("symbols"), result.loadings
-    centred = result.scores - result.scores.mean(axis=0, dtype=np.float64)
-    products = centred.T @ centred
+    products, largest = _second_moments(result.scores)
     squares = np.where(products.diagonal() > 0, products.diagonal(), np.inf)
     correlations = products / np.sqrt(np.outer(squares, squares))
     np.fill_diagonal(correlations, 0)
     nearest = np.abs(correlations).argmax(axis=0)
-    few = min(_FEW_CELLS, len(centred))
-    share = np.array([np.partition(c**2, -few)[-few:].sum() for c in centred.T]) / squares
+    share = largest / squares
     table = pd.DataFrame(
         {
             "name": list(result.names),
@@ -114,6 +116,18 @@ def programmes(
     best = found.sort_values(["r2", "mean_score"], ascending=False).drop_duplicates("component")
     best = best.set_index("component")[["column", "group", "auroc"]]
     return table.join(best.rename(columns={"column": "explained_by", "group": "top_group"}))
+
+
+def _second_moments(scores: NDArray[Any]) -> tuple[Floats, Floats]:
+    """The centred scores' products, and the sum of each programme's few largest squares."""
+    mean, count = scores.mean(axis=0, dtype=np.float64), scores.shape[1]
+    products, largest = np.zeros((count, count)), np.zeros((_FEW_CELLS, count))
+    # By block: double-precision copies of an atlas's scores would take more memory than its fit.
+    for start in range(0, len(scores), _CELLS_AT_ONCE):
+        block = scores[start : start + _CELLS_AT_ONCE] - mean
+        products += block.T @ block
+        largest = np.partition(np.vstack([largest, block**2]), -_FEW_CELLS, axis=0)[-_FEW_CELLS:]
+    return products, largest.sum(axis=0)
 
 
 def network(adata: AnnData, *, key: str = "facet") -> pd.DataFrame:
