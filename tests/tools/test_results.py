@@ -11,7 +11,7 @@ import reference
 import scanpy as sc
 from scipy import stats
 from sklearn.metrics import roc_auc_score
-from support import SMALL, assert_same_fit, fitted, simulated
+from support import SMALL, assert_same_fit, fitted, simulated, write_h5ad
 
 import facet_dask as fd
 
@@ -203,3 +203,15 @@ def test_the_table_of_programmes_does_not_copy_the_scores(expected):
     squares = np.sort((scores - scores.mean(axis=0, dtype=float)) ** 2, axis=0)
     np.testing.assert_allclose(table["top5_share"], squares[-5:].sum(axis=0) / squares.sum(axis=0))
     np.testing.assert_allclose(table["neighbour_correlation"][0], np.corrcoef(scores.T)[0, 1])
+
+
+@pytest.mark.filterwarnings("ignore::anndata.ImplicitModificationWarning")
+@pytest.mark.parametrize("backed", [None, "r"])
+def test_renaming_a_view_or_measuring_its_stability_leaves_its_parent(expected, tmp_path, backed):
+    parent = ad.read_h5ad(write_h5ad(expected, tmp_path / "fitted.h5ad"), backed=backed)
+    fd.tl.rename(renamed := parent[:50], {0: "mine"})
+    fd.tl.stability(measured := parent[:400], n_refits=2)
+    assert renamed.uns["facet"]["names"][0] == "mine"
+    assert measured.uns["facet"]["n_refits"] == 2
+    assert parent.uns["facet"]["names"][0] == expected.uns["facet"]["names"][0]
+    assert "stability" not in parent.uns["facet"]

@@ -15,7 +15,7 @@ from facet_dask.errors import FacetError, some
 from facet_dask.model import Model
 
 if TYPE_CHECKING:
-    from collections.abc import Iterable, MutableMapping
+    from collections.abc import Iterable, Mapping
 
     from anndata import AnnData
     from numpy.typing import NDArray
@@ -40,7 +40,7 @@ class Result:
     """The result whose `entries` are `adata.uns[key]`."""
 
     adata: AnnData
-    entries: MutableMapping[str, Any]
+    entries: Mapping[str, Any]
 
     @classmethod
     def of(cls, adata: AnnData, key: str = "facet") -> Result:

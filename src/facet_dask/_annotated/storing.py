@@ -102,14 +102,9 @@ def store(
     copy: bool,
 ) -> AnnData | None:
     """Write the three slots, named as by scanpy's PCA. `loadings` has the matrix's genes."""
-    if adata.isbacked and (copy or adata.is_view):
-        detached = _detached(adata)
-        if copy:
-            adata = detached
-        else:  # anndata cannot add to a view of a backed file, or make it real by itself.
-            adata._init_as_actual(detached)
-    elif copy:
-        adata = adata.copy()
+    if copy:
+        adata = _detached(adata) if adata.isbacked else adata.copy()
+    _make_writable(adata)
     key, scores_key = key_added or method, key_added or f"X_{method}"
     if not loadings.index.equals(adata.var_names):  # `raw` may hold other genes.
         loadings = loadings.set_axis(_numbered(loadings.index))
@@ -118,6 +113,18 @@ def store(
     adata.varm[key] = loadings.to_numpy(copy=True)
     adata.uns[key] = {**entries, "method": method, "scores_key": scores_key}
     return adata if copy else None
+
+
+def amend(adata: AnnData, key: str, **entries: Any) -> None:
+    """Change a result's entries, in a new dictionary: a view shares the old with its parent."""
+    _make_writable(adata)
+    adata.uns[key] = {**adata.uns[key], **entries}
+
+
+def _make_writable(adata: AnnData) -> None:
+    """anndata cannot add to a view of a backed file, or make it real by itself."""
+    if adata.isbacked and adata.is_view:
+        adata._init_as_actual(_detached(adata))
 
 
 def _numbered(names: pd.Index) -> pd.MultiIndex:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from facet_dask._annotated.results import Result, text
+from facet_dask._annotated.storing import amend
 from facet_dask.errors import FacetError, some
 
 if TYPE_CHECKING:
@@ -31,4 +32,4 @@ def rename(adata: AnnData, names: Mapping[int | str, str], *, key: str = "facet"
         updated[component] = name
     if repeated := {name for name in updated if updated.count(name) > 1}:
         raise FacetError(f"Programme names must differ, but {some(repeated)} would repeat.")
-    result.entries["names"] = text(updated)
+    amend(adata, key, names=text(updated))

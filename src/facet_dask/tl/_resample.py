@@ -12,6 +12,7 @@ from facet_dask._annotated.columns import column
 from facet_dask._annotated.confounders import labels
 from facet_dask._annotated.request import Request
 from facet_dask._annotated.results import Result
+from facet_dask._annotated.storing import amend
 from facet_dask._core.components import STABLE, pair_up
 from facet_dask._core.method import DEFAULT_NONZERO, check_count, seed_of
 from facet_dask.errors import FacetError
@@ -91,9 +92,10 @@ def stability(
     cosines = np.abs(np.einsum("sgj,sgj->sj", matched[:, 0], matched[:, 1]))
     frequency = np.zeros((len(names), reference.shape[1]))
     frequency[union] = (matched != 0).mean(axis=(0, 1))
-    result.entries["stability"] = np.minimum(cosines.mean(axis=0), 1) * reference.any(axis=0)
-    result.entries["gene_frequency"] = frequency[positions]
-    result.entries["n_refits"] = 2 * len(pairs)
+    stable = np.minimum(cosines.mean(axis=0), 1) * reference.any(axis=0)
+    amend(
+        adata, key, stability=stable, gene_frequency=frequency[positions], n_refits=2 * len(pairs)
+    )
 
 
 def tune(
