@@ -215,3 +215,12 @@ def test_renaming_a_view_or_measuring_its_stability_leaves_its_parent(expected, 
     assert measured.uns["facet"]["n_refits"] == 2
     assert parent.uns["facet"]["names"][0] == expected.uns["facet"]["names"][0]
     assert "stability" not in parent.uns["facet"]
+
+
+def test_gene_sets_may_be_the_padded_columns_of_a_table(expected):
+    genes = fd.get.genes(expected)["symbol"].tolist()
+    sets = {"long": genes[:8], "short": genes[12:16]}
+    padded = pd.DataFrame({name: pd.Series(listed) for name, listed in sets.items()})
+    pd.testing.assert_frame_equal(
+        fd.get.enrichment(expected, padded.to_dict("list")), fd.get.enrichment(expected, sets)
+    )

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
+from facet_dask._annotated.columns import as_names
 from facet_dask._annotated.results import Result, ranked_rows
 from facet_dask._blocks.location import Location
 from facet_dask._text import open_text
@@ -54,7 +55,10 @@ def enrichment(
         location = Location.of(gene_sets)
         gene_sets = location.attempt(lambda: _read_gmt(location))
     background = {str(symbol).casefold() for symbol in result.entries["symbols"]}
-    sets = {name: background & {g.casefold() for g in found} for name, found in gene_sets.items()}
+    sets = {
+        name: background & {gene.casefold() for gene in as_names(listed)}
+        for name, listed in gene_sets.items()
+    }
     sets = {name: members for name, members in sets.items() if len(members) >= min_size}
     if not sets:
         raise FacetError(
