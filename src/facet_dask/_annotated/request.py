@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, fields, replace
+from dataclasses import asdict, dataclass, fields, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -158,21 +158,15 @@ class Request:
     def params(self, method: Method | None = None) -> dict[str, Any]:
         """Keywords that repeat the call, in a form that h5ad and Zarr store. None is left out."""
         params: dict[str, Any] = {name: self.options.get(name) for name in _DATA_KEYWORDS}
-        params |= {
-            f.name: getattr(self.preprocessing, f.name)
-            for f in fields(Preprocessing)
-            if f.name in params
-        }
-        # What "auto" found in `var` is looked up again.
-        params |= {"n_top_genes": _preprocessing(self.options).n_top_genes}
+        # As given, so that what "auto" found in `var` is looked up again.
+        params |= {k: v for k, v in asdict(_preprocessing(self.options)).items() if k in params}
         params["use_raw"] = bool(params["use_raw"])
         for name in ("exclude_genes", "include_genes", "covariates"):
             params[name] = np.array(as_names(params[name]), dtype=object)
-        for name, table in (("mask_obs", None), ("mask_var", self.matrix.var)):
-            if params[name] is not None and not isinstance(params[name], str):
-                params[name] = (
-                    self.data.cells.mask if table is None else mask(table, params[name], name)
-                )
+        if not isinstance(params["mask_obs"], str):
+            params["mask_obs"] = self.data.cells.mask
+        if not isinstance(params["mask_var"], str):
+            params["mask_var"] = mask(self.matrix.var, params["mask_var"], "mask_var")
         if method is not None:
             params |= {
                 name: getattr(method, name) for name in ("n_comps", "model", *_SOLVER_KEYWORDS)

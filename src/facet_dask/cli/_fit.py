@@ -25,7 +25,11 @@ from facet_dask.errors import FacetError, logger
         options.STABILITY,
         *options.FIT,
         options.KEY_ADDED,
-        option("--inplace", "Add the results to INPUT, without rewriting its matrix.", bool),
+        option(
+            "--inplace",
+            "Add the results to INPUT, or to an existing output, and keep its matrix.",
+            bool,
+        ),
         options.OVERWRITE,
         option(
             "--checkpoint",

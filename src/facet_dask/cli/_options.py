@@ -74,7 +74,7 @@ def option(name: str, text: str, kind: Any = None, **settings: Any) -> click.Opt
     return click.Option(name.split(), help=text, type=kind, **settings)
 
 
-_NAMES, _COUNTS, _NUMBERS = Listed(str, "names"), Listed(int, "n[,n...]"), Listed(float, "x[,x...]")
+NAMES, _COUNTS, _NUMBERS = Listed(str, "names"), Listed(int, "n[,n...]"), Listed(float, "x[,x...]")
 
 READING = [
     option("--genome", "The genome to take from a 10x file that has several."),
@@ -96,9 +96,9 @@ SCAN = [
 ]
 DATA = [
     option("--batch-key", "An obs column of batches to project out."),
-    option("--covariates", "obs columns to regress out.", _NAMES),
-    option("--exclude-genes", "Genes to leave out, or mito, ribo, hemoglobin.", _NAMES),
-    option("--include-genes", "Genes that are always selected.", _NAMES),
+    option("--covariates", "obs columns to regress out.", NAMES),
+    option("--exclude-genes", "Genes to leave out, or mito, ribo, hemoglobin.", NAMES),
+    option("--include-genes", "Genes that are always selected.", NAMES),
     option("--mask-obs", "A boolean obs column: the cells to fit."),
     option("--mask-var", "A boolean var column: the genes to choose from."),
     option(

@@ -13,6 +13,8 @@ from facet_dask.cli._console import print_table
 from facet_dask.cli._options import given, option
 from facet_dask.errors import logger
 
+_TABLES = ["genes", "programmes", "scores", "network", "associations", "enrichment", "correlations"]
+
 
 @click.command(
     cls=Command,
@@ -55,9 +57,7 @@ def project(**values: Any) -> None:
     params=[
         click.Argument(["result"]),
         options.output("The HTML page."),
-        option(
-            "--groupby", "obs columns to compare the programmes with.", options.Listed(str, "names")
-        ),
+        option("--groupby", "obs columns to compare the programmes with.", options.NAMES),
         options.KEY,
         options.STORAGE,
     ],
@@ -76,21 +76,11 @@ def report(**values: Any) -> None:
         option(
             "--table",
             "What to write. correlations needs the counts: a result added in place.",
-            [
-                "genes",
-                "programmes",
-                "scores",
-                "network",
-                "associations",
-                "enrichment",
-                "correlations",
-            ],
+            _TABLES,
             default="genes",
             show_default=True,
         ),
-        option(
-            "--obs", "obs columns, for programmes and associations.", options.Listed(str, "names")
-        ),
+        option("--obs", "obs columns, for programmes and associations.", options.NAMES),
         option("--gene-sets", "A GMT file, for enrichment.", metavar="FILE"),
         options.KEY,
         options.STORAGE,

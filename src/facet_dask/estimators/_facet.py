@@ -200,10 +200,8 @@ class Facet(SparseComponents):
 
     @contextmanager
     def _covariance(self, source: Source, method: Method) -> Iterator[StreamedCovariance]:
-        with self._measured(source, Demand.of_solver(source.shape[1], method)) as (
-            engine,
-            statistics,
-        ):
+        demand = Demand.of_solver(source.shape[1], method)
+        with self._measured(source, demand) as (engine, statistics):
             yield statistics.covariance(engine, np.arange(source.shape[1]))
 
     def _solve(self, covariance: Covariance, method: Method) -> None:
