@@ -1,6 +1,7 @@
 """The stored result, and the tables that are made from it."""
 
 import tracemalloc
+from functools import partial
 from pathlib import Path
 
 import anndata as ad
@@ -224,3 +225,29 @@ def test_gene_sets_may_be_the_padded_columns_of_a_table(expected):
     pd.testing.assert_frame_equal(
         fd.get.enrichment(expected, padded.to_dict("list")), fd.get.enrichment(expected, sets)
     )
+
+
+def test_a_series_masks_by_name_whatever_its_order(counts):
+    chosen = pd.Series(np.arange(counts.n_obs) < 250, counts.obs_names)
+    expected = fitted(counts.copy(), mask_obs=chosen.to_numpy())
+    assert_same_fit(fitted(counts.copy(), mask_obs=chosen[::-1]), expected, 0)
+    assert_same_fit(fitted(counts, mask_obs=chosen.reset_index(drop=True)), expected, 0)
+
+
+def test_a_key_that_no_file_could_hold_is_refused(counts, expected):
+    for call in (fd.tl.facet, fd.tl.aspca, partial(fd.tl.project, reference=expected)):
+        with pytest.raises(fd.FacetError, match="without a slash"):
+            call(counts, key_added="a/b")
+
+
+def test_deleted_scores_come_back_as_the_message_says(counts):
+    scores = fitted(counts).obsm.pop("X_facet")
+    with pytest.raises(fd.FacetError, match=r"fd\.tl\.project"):
+        fd.get.programmes(counts)
+    fd.tl.project(counts, counts)
+    np.testing.assert_allclose(counts.obsm["X_facet"], scores, atol=1e-5)
+
+
+def test_an_empty_choice_of_programmes_is_explained(expected):
+    with pytest.raises(fd.FacetError, match="list of programmes is empty"):
+        fd.pl.loadings(expected, [])

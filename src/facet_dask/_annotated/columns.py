@@ -36,6 +36,8 @@ def mask(table: Any, choice: str | ArrayLike | None, option: str) -> Mask | None
     if choice is None:
         return None
     values = column(table, choice, option) if isinstance(choice, str) else choice
+    if isinstance(values, pd.Series) and _is_reordering(values.index, table.index):
+        values = values.reindex(table.index)
     if isinstance(values, pd.Series) and values.dtype != bool:
         # Files from R hold 0 and 1, and a concatenation leaves gaps, which are not chosen.
         known = values.dropna().astype(object)
@@ -48,6 +50,11 @@ def mask(table: Any, choice: str | ArrayLike | None, option: str) -> Mask | None
             f"{found.shape} and type {found.dtype}."
         )
     return found
+
+
+def _is_reordering(labels: pd.Index, names: pd.Index) -> bool:
+    same_length = len(labels) == len(names) and not labels.equals(names)
+    return bool(same_length and labels.is_unique and labels.isin(names).all())
 
 
 def as_names(names: str | Iterable[Any] | None) -> list[str]:

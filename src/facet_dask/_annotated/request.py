@@ -6,17 +6,14 @@ from dataclasses import asdict, dataclass, fields, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from anndata import AnnData
 
 from facet_dask._annotated import genes
 from facet_dask._annotated.columns import as_names, mask
 from facet_dask._annotated.confounders import Confounder
-from facet_dask._blocks.derived import Remapped
+from facet_dask._annotated.matrix import Matrix
 from facet_dask._blocks.design import Design
-from facet_dask._blocks.dispatch import as_source
 from facet_dask._blocks.job import Cells
 from facet_dask._core.method import Method, seed_of
-from facet_dask.dataset import Dataset
 from facet_dask.errors import FacetError, logger, some, warn
 from facet_dask.fit import count_components, expected_genes
 from facet_dask.plan import Resources
@@ -25,8 +22,10 @@ from facet_dask.preprocess import Preprocessing
 if TYPE_CHECKING:
     from collections.abc import Mapping
 
-    from facet_dask._blocks.source import Source
+    from anndata import AnnData
+
     from facet_dask._core.types import Mask
+    from facet_dask.dataset import Dataset
 
 _DATA_KEYWORDS = (
     *("layer", "use_raw", "mask_obs", "mask_var", "exclude_genes", "include_genes"),
@@ -38,51 +37,6 @@ _SOLVER_KEYWORDS = (
 )
 _METHOD_KEYWORDS = {*_SOLVER_KEYWORDS, "model", "genes_per_comp", "rng"}
 _KEYWORDS = {*_DATA_KEYWORDS, *_METHOD_KEYWORDS, "n_comps", *(f.name for f in fields(Resources))}
-
-
-@dataclass(frozen=True)
-class Matrix:
-    """One of an AnnData's matrices, with the `var` that labels it."""
-
-    source: Source
-    var: Any
-    is_gene: Mask
-
-    @classmethod
-    def choose(cls, adata: AnnData, layer: str | None, use_raw: bool) -> Matrix:
-        if not isinstance(adata, AnnData):
-            raise FacetError(
-                f"Expected an AnnData, not {type(adata).__name__}. Open a file with `fd.read`; "
-                "for a plain matrix, use `fd.Facet`."
-            )
-        if use_raw and layer is not None:
-            raise FacetError("`layer` and `use_raw` both choose the matrix. Give one.")
-        holder: Any = adata.raw if use_raw else adata
-        try:
-            matrix = None if holder is None else holder.X if layer is None else holder.layers[layer]
-        except KeyError:  # Also how a backed file says that it has no X.
-            matrix = None
-        if matrix is None:
-            wanted = "raw.X" if use_raw else "X" if layer is None else f"layer {layer!r}"
-            raise FacetError(f"The data have no {wanted}. {_choices(adata)}")
-        source, is_gene = as_source(matrix), genes.expression_features(holder.var)
-        if is_gene is None:
-            return cls(source, holder.var, np.ones(source.shape[1], dtype=bool))
-        # Other features are dropped on reading, so that they stay out of the cell totals too.
-        targets = np.where(is_gene, np.arange(len(is_gene)), -1)
-        return cls(Remapped(source, targets, len(targets)), holder.var, is_gene)
-
-    def dataset(self, adata: AnnData, cells: Cells) -> Dataset:
-        forced = np.zeros_like(self.is_gene)
-        return Dataset(self.source, self.is_gene, forced, cells, adata.obs_names, self.var.index)
-
-
-def _choices(adata: AnnData) -> str:
-    choices = [f"layer={name!r}" for name in adata.layers if name is not None]
-    choices += ["use_raw=True"] * (adata.raw is not None)
-    if choices:
-        return f"Choose a matrix with one of: {some(choices, 20)}."
-    return "They have no `layer` or `raw` to choose instead. Use the file that holds the counts."
 
 
 @dataclass(frozen=True)

@@ -68,6 +68,8 @@ class Result:
         if chosen is None:
             return list(range(len(names)))
         wanted = [chosen] if isinstance(chosen, str | int | np.integer) else list(chosen)
+        if not wanted:
+            raise FacetError("The list of programmes is empty. Name some, or pass None for all.")
         if unknown := [repr(c) for c in wanted if c not in names and c not in range(len(names))]:
             raise FacetError(
                 f"There is no programme {some(unknown)}. Give a number below {len(names)}, or "
@@ -85,7 +87,13 @@ class Result:
 
     @property
     def scores(self) -> NDArray[Any]:
-        return np.asarray(self.adata.obsm[self.entries["scores_key"]])
+        key = self.entries["scores_key"]
+        if key not in self.adata.obsm:
+            raise FacetError(
+                f"The scores in obsm[{key!r}] are gone. Get them back with `fd.tl.project`, "
+                "with these data as the reference too."
+            )
+        return np.asarray(self.adata.obsm[key])
 
     @property
     def loadings(self) -> Floats:

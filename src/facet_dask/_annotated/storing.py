@@ -12,6 +12,7 @@ import facet_dask
 from facet_dask._annotated import genes
 from facet_dask._annotated.results import FORMAT_VERSION, ranked_rows, text
 from facet_dask._blocks.dispatch import as_source, lazy_matrix
+from facet_dask.errors import FacetError
 
 if TYPE_CHECKING:
     from collections.abc import Mapping
@@ -89,6 +90,12 @@ def _default_names(symbols: Any, loadings: Floats) -> NDArray[np.object_]:
         name = "+".join(symbols[ranked_rows(component)[:_GENES_IN_A_NAME]]).replace("/", "_")
         names.append(name if name and name not in names else f"{name or 'empty'} ({number})")
     return text(names)
+
+
+def check_key(key_added: str | None) -> None:
+    """Refuse, before any work, a key that no file could hold."""
+    if key_added and (not isinstance(key_added, str) or "/" in key_added):
+        raise FacetError(f"`key_added` must be a name without a slash, not {key_added!r}.")
 
 
 def store(

@@ -19,8 +19,8 @@ from facet_dask._core.method import Method, seed_of
 from facet_dask.errors import FacetError, warn
 from facet_dask.estimators._base import SparseComponents
 from facet_dask.fit import count_components
-from facet_dask.paths import path_table, path_values
 from facet_dask.plan import Demand
+from facet_dask.sparsity_path import path_table, path_values
 
 if TYPE_CHECKING:
     from collections.abc import Iterator, Sequence

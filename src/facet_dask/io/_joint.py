@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import anndata as ad
 import pandas as pd
 
-from facet_dask._annotated.request import Matrix
+from facet_dask._annotated.matrix import Matrix
 from facet_dask._blocks.derived import Remapped, Stacked
 from facet_dask._blocks.dispatch import lazy_matrix
 from facet_dask._blocks.location import Location

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from facet_dask._annotated.genes import symbols
-from facet_dask._annotated.request import Matrix
+from facet_dask._annotated.matrix import Matrix
 from facet_dask._annotated.results import Result
 from facet_dask._blocks.design import Design, Term
 from facet_dask._blocks.expression import Curve, Expression, Transform

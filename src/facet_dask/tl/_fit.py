@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any, Literal
 import pandas as pd
 
 from facet_dask._annotated.request import Request
-from facet_dask._annotated.storing import describe_ascent, describe_fit, store
+from facet_dask._annotated.storing import check_key, describe_ascent, describe_fit, store
 from facet_dask.fit import expected_genes, facet_demand, fit_aspca, fit_facet, prepare
-from facet_dask.paths import path_table, path_values
 from facet_dask.plan import make_plan
+from facet_dask.sparsity_path import path_table, path_values
 
 if TYPE_CHECKING:
     import os
@@ -144,6 +144,7 @@ def facet(
     not the variance of its scores.
     """
     options = {k: v for k, v in locals().items() if k not in {"adata", "key_added", "copy"}}
+    check_key(key_added)
     request = Request.of(adata, options)
     method = request.method()
     fit, result, settled = fit_facet(request.data, request.preprocessing, method, request.resources)
@@ -179,6 +180,7 @@ def aspca(
     The copy, if `copy` is set. The results are `obsm["X_aspca"]`, `varm["aspca"]` and
     `uns["aspca"]`.
     """
+    check_key(key_added)
     request = Request.of(adata, {**Request.without_method(options), "n_comps": n_comps})
     count = request.n_comps
     fit, noise = fit_aspca(

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from facet_dask._annotated.request import Matrix
+from facet_dask._annotated.matrix import Matrix
 from facet_dask._annotated.results import Result, text
-from facet_dask._annotated.storing import store
+from facet_dask._annotated.storing import check_key, store
 from facet_dask._blocks.design import Design
 from facet_dask._blocks.job import Cells
 from facet_dask.errors import FacetError, logger, some, warn
@@ -71,6 +71,7 @@ def project(
     `coverage`, the share of each programme's squared loading on genes that the new cells have,
     and `missing_genes`.
     """
+    check_key(key_added)
     result, matrix = Result.of(reference, key), Matrix.choose(adata, layer, use_raw)
     columns = result.columns_in(matrix.var)
     columns[~matrix.is_gene[columns]] = -1

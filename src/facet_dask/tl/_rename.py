@@ -28,7 +28,8 @@ def rename(adata: AnnData, names: Mapping[int | str, str], *, key: str = "facet"
     """
     result = Result.of(adata, key)
     updated = list(result.names)
-    for component, name in zip(result.components(list(names)), names.values(), strict=True):
+    for old, name in names.items():
+        (component,) = result.components(old)
         updated[component] = name
     if repeated := {name for name in updated if updated.count(name) > 1}:
         raise FacetError(f"Programme names must differ, but {some(repeated)} would repeat.")
