@@ -22,7 +22,8 @@ if TYPE_CHECKING:
     from facet_dask._blocks.engine import Engine
     from facet_dask._blocks.source import Source
     from facet_dask._core.types import Mask
-    from facet_dask.plan import Demand, Resources
+    from facet_dask.demand import Demand
+    from facet_dask.plan import Resources
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,6 +61,7 @@ class Dataset:
             with start_engine(
                 self.source,
                 self.cells,
+                edges=plan.edges,
                 block_values=plan.block_values,
                 threads=plan.threads,
                 budget=plan.budget,

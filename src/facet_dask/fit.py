@@ -12,9 +12,10 @@ import numpy as np
 from facet_dask._core.aspca import sparse_axes
 from facet_dask._core.decompose import decompose
 from facet_dask._core.method import DEFAULT_COMPONENTS, check_count
+from facet_dask.demand import Demand
 from facet_dask.errors import FacetError, logger, some, warn
 from facet_dask.model import Model
-from facet_dask.plan import Demand, make_plan
+from facet_dask.plan import check_memory
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterator
@@ -133,7 +134,7 @@ def prepare(
                 "No gene varies among the chosen cells. Check the input and any masks."
             )
         if len(genes) > expected:  # Scaled data keep all their genes.
-            make_plan(data.source, demand(len(genes)), resources)
+            check_memory(data.source, demand(len(genes)), resources)
         logger.info("Fitting %d genes in %d cells.", len(genes), data.n_cells)
         concerns = []
         everything = len(genes) < preprocessing.n_genes(data.n_candidates, statistics.kind)

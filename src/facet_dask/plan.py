@@ -9,9 +9,9 @@ from __future__ import annotations
 import math
 from contextlib import suppress
 from contextvars import ContextVar
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import dask
 import psutil
@@ -20,24 +20,20 @@ from dask.utils import parse_bytes
 
 from facet_dask._blocks.cache import CacheBudget
 from facet_dask._blocks.graph import run_length
-from facet_dask._blocks.products import padded_width
 from facet_dask._blocks.schedulers import active_client, check_workers, wait_for_workers
 from facet_dask._blocks.scratch import scratch_room
 from facet_dask._blocks.source import block_values
-from facet_dask._core.directions import HISTORY
-from facet_dask._core.method import MAX_DENSE_GENES
-from facet_dask._core.penalties import TopK
-from facet_dask._core.start import KRYLOV_PASSES
-from facet_dask._core.subsets import working_set_size
 from facet_dask.errors import FacetError, MemoryLimitError, logger
 
 if TYPE_CHECKING:
     import os
+    from collections.abc import Sequence
 
     from distributed import Client
 
     from facet_dask._blocks.source import Source
-    from facet_dask._core.method import Method
+    from facet_dask._core.types import Indices
+    from facet_dask.demand import Demand
 
 MAX_FEATURES = 10_000_000
 _SMALLEST_BLOCK = 2**13
@@ -60,61 +56,13 @@ class Resources:
     checkpoint: str | os.PathLike[str] | None = None
 
 
-@dataclass(frozen=True)
-class Demand:
-    """What a job needs besides its blocks, in bytes."""
-
-    partial: int = 0  # One buffer of its widest pass.
-    driver: int = 0
-    streams: bool = False
-    route: str = ""
-    passes: str = ""
-    once: bool = False  # With one pass, nothing is worth caching.
-
-    @classmethod
-    def of_statistics(cls, n_columns: int, n_groups: int) -> Demand:
-        return cls(partial=48 * n_columns * n_groups, driver=96 * n_columns * n_groups)
-
-    @classmethod
-    def of_scores(cls, n_cells: int, n_comps: int) -> Demand:
-        return cls(driver=8 * n_cells * (n_comps + 2))
-
-    @classmethod
-    def of_gram(cls, n_genes: int, n_folds: int = 1) -> Demand:
-        size = 8 * n_folds * n_genes**2
-        return cls(partial=size, driver=size, route="gram", passes="3")
-
-    @classmethod
-    def of_solver(cls, n_genes: int, method: Method) -> Demand:
-        """The route's Gram matrix or products, and the solver's vectors."""
-        route, count = method.route_for(n_genes), method.n_comps
-        vectors = 16 * n_genes * count
-        ascent = vectors * (12 + 2 * HISTORY * (method.solver == "lbfgs"))
-        if route == "gram":
-            gram = cls.of_gram(n_genes)
-            return cls(gram.partial, gram.driver + ascent, False, route, gram.passes)
-        products, start = 8 * n_genes * padded_width(2 * count), vectors * (2 * KRYLOV_PASSES + 6)
-        if route == "stream":
-            return cls(products, max(start, ascent), True, route, "about 70")
-        sparsifier = method.objective(count).sparsifier
-        active = int(sparsifier.k.sum()) if isinstance(sparsifier, TopK) else n_genes
-        gram = cls.of_gram(min(working_set_size(active), MAX_DENSE_GENES, n_genes))
-        driver = max(start, gram.driver + 4 * vectors, ascent * (active > MAX_DENSE_GENES))
-        return cls(max(products, gram.partial), driver, True, route, "8 to 14")
-
-    def __or__(self, other: Demand) -> Demand:
-        """The needs of two stages, one after the other. The first describes the job."""
-        partial, driver = max(self.partial, other.partial), max(self.driver, other.driver)
-        return replace(self, partial=partial, driver=driver)
-
-
 @dataclass(frozen=True, kw_only=True)
 class Plan:
     """How a job will run. On a cluster, threads and memory are those of one worker."""
 
     demand: Demand
     block_values: int
-    n_blocks: int
+    edges: Indices = field(repr=False)
     threads: int
     n_workers: int
     limit: int
@@ -135,7 +83,7 @@ class Plan:
         return {
             "route": self.demand.route,
             "passes": self.demand.passes,
-            "blocks": f"{self.n_blocks:,}",
+            "blocks": f"{len(self.edges) - 1:,}",
             "threads": f"{workers}{self.threads}",
             "memory limit": format_size(self.limit),
             "working memory": format_size(self.working_memory),
@@ -145,6 +93,16 @@ class Plan:
         }
 
 
+class _Room(NamedTuple):
+    """The processes that read the blocks: this one, or each of a client's workers."""
+
+    n_workers: int
+    threads: Sequence[int]  # The counts to try, in order.
+    limit: int
+    resident: int = 0
+    solver: int = 0  # The driver's needs, if it is the same process.
+
+
 def make_plan(source: Source, demand: Demand, resources: Resources) -> Plan:
     """Choose how to run, or refuse a job that cannot fit."""
     if source.shape[1] > MAX_FEATURES:
@@ -152,57 +110,74 @@ def make_plan(source: Source, demand: Demand, resources: Resources) -> Plan:
             f"The matrix has {source.shape[1]:,} features, and the limit is {MAX_FEATURES:,}. "
             "Cells must be its rows."
         )
-    resident = psutil.Process().memory_info().rss
-    limit = memory_limit(resources.memory_limit)
     client = _usable_client(source, resources.client)
-    if client is None:
-        n_workers, on_driver = 1, demand.driver
-        choices = range(local_threads(), 0, -1)
-    else:
-        _require(demand.driver + demand.partial, limit, "on the driver")
-        workers = wait_for_workers(client).values()
-        check_workers(client)
-        n_workers, on_driver, resident = len(workers), 0, 0
-        choices = range(most := max(worker["nthreads"] for worker in workers), most - 1, -1)
-        limit = min(worker["memory_limit"] or limit for worker in workers)
-        if resources.memory_limit is not None:
-            limit = min(limit, memory_limit(resources.memory_limit))
-
+    room = _room(demand, resources.memory_limit, client)
     values = block_values(source.shape[1])
     while True:
-        n_blocks, reading = len(source.edges(values)) - 1, source.reading_bytes(values)
-        n_runs = -(-n_blocks // run_length(n_blocks, source.n_values, demand.partial))
-        for threads in choices:
-            # A task holds one buffer for each level of its subtree that is still open.
-            depth = 1 + math.log2(max(n_runs / (threads * n_workers), 1))
-            buffers = min(n_runs, math.ceil(threads * depth))
-            working = on_driver + min(threads, n_blocks) * reading + buffers * demand.partial
-            # Threads give way to what the process already holds, unless that is past the limit.
-            if working + resident * (resident < limit) <= limit:
-                break
-        if working <= limit or values <= _SMALLEST_BLOCK:
+        edges = source.edges(values)
+        threads, working = _most_threads(source, values, len(edges) - 1, demand, room)
+        if working <= room.limit or values <= _SMALLEST_BLOCK:
             break
         values //= 2
-    _require(working, limit, "on each worker" if client else "of memory")
+    _require(working, room.limit, "on each worker" if client else "of memory")
 
-    free = max(int(limit * (_WORKER_SHARE if client else 0.9)) - resident - working, 0)
-    counts_bytes = 0 if source.resident or demand.once else source.n_values * 6 // n_workers
+    free = int(room.limit * (_WORKER_SHARE if client else 0.9)) - room.resident - working
+    counts_bytes = 0 if source.resident or demand.once else source.n_values * 6 // room.n_workers
+    return Plan(
+        demand=demand,
+        block_values=values,
+        edges=edges,
+        threads=threads,
+        n_workers=room.n_workers,
+        limit=room.limit,
+        working_memory=working,
+        counts_bytes=counts_bytes,
+        budget=_cache_budget(max(free, 0), counts_bytes, streams=demand.streams),
+        client=client,
+    )
+
+
+def check_memory(source: Source, demand: Demand, resources: Resources) -> None:
+    """Refuse a stage that has turned out larger than planned, and cannot fit."""
+    make_plan(source, demand, resources)
+
+
+def _room(demand: Demand, requested: str | float | None, client: Client | None) -> _Room:
+    limit = memory_limit(requested)
+    if client is None:
+        resident = psutil.Process().memory_info().rss
+        return _Room(1, range(local_threads(), 0, -1), limit, resident, demand.driver)
+    _require(demand.driver + demand.partial, limit, "on the driver")
+    workers = wait_for_workers(client).values()
+    check_workers(client)
+    theirs = min(worker["memory_limit"] or limit for worker in workers)
+    threads = max(worker["nthreads"] for worker in workers)
+    return _Room(len(workers), [threads], theirs if requested is None else min(theirs, limit))
+
+
+def _most_threads(
+    source: Source, values: int, n_blocks: int, demand: Demand, room: _Room
+) -> tuple[int, int]:
+    """The most threads that fit, or else the fewest, and the memory that they work in."""
+    reading = source.reading_bytes(values)
+    n_runs = -(-n_blocks // run_length(n_blocks, source.n_values, demand.partial))
+    for threads in room.threads:
+        # A task holds one buffer for each level of its subtree that is still open.
+        depth = 1 + math.log2(max(n_runs / (threads * room.n_workers), 1))
+        buffers = min(n_runs, math.ceil(threads * depth))
+        working = room.solver + min(threads, n_blocks) * reading + buffers * demand.partial
+        # Threads give way to what the process already holds, unless that is past the limit.
+        if working + room.resident * (room.resident < room.limit) <= room.limit:
+            break
+    return threads, working
+
+
+def _cache_budget(free: int, counts_bytes: int, *, streams: bool) -> CacheBudget:
     # Wide values, or an uneven share of the blocks, can take up to twice the estimate.
     scratch, in_memory = min(scratch_room(), 2 * counts_bytes), min(free, 4 * counts_bytes)
     if scratch >= counts_bytes:
         in_memory = min(in_memory, int(_COUNTS_IN_MEMORY))
-    return Plan(
-        demand=demand,
-        block_values=values,
-        n_blocks=n_blocks,
-        threads=threads,
-        n_workers=n_workers,
-        limit=limit,
-        working_memory=working,
-        counts_bytes=counts_bytes,
-        budget=CacheBudget(in_memory, (free - in_memory) * demand.streams, scratch),
-        client=client,
-    )
+    return CacheBudget(in_memory, (free - in_memory) * streams, scratch)
 
 
 def local_threads() -> int:

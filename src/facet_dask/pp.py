@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 
 from facet_dask._annotated.request import Request
+from facet_dask.demand import Demand
 from facet_dask.errors import FacetError
 from facet_dask.fit import demand_of, prepare
-from facet_dask.plan import Demand
 from facet_dask.preprocess import DEFAULT_TOP_GENES
 
 if TYPE_CHECKING:

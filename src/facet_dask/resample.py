@@ -14,9 +14,10 @@ from facet_dask._core.components import added_variance
 from facet_dask._core.decompose import decompose
 from facet_dask._core.geometry import Vectors
 from facet_dask._core.method import MAX_DENSE_GENES
+from facet_dask.demand import Demand
 from facet_dask.errors import FacetError
 from facet_dask.fit import demand_of, expected_genes
-from facet_dask.plan import Demand, local_threads, make_plan
+from facet_dask.plan import check_memory, local_threads
 
 if TYPE_CHECKING:
     from collections.abc import Callable
@@ -125,7 +126,7 @@ def on_halves(
         if min(map(len, selections)) == 0:
             raise FacetError("No gene varies in one half of the cells. More cells are needed.")
         union = np.unique(np.concatenate(selections))
-        make_plan(data.source, Demand.of_gram(len(union), n_folds), resources)
+        check_memory(data.source, Demand.of_gram(len(union), n_folds), resources)
         sums = statistics.covariance(engine, union).fold_grams(n_folds)
         halves = []
         for side, part, genes in zip(memberships, parts, selections, strict=True):

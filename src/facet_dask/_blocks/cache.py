@@ -64,24 +64,30 @@ class BlockCache:
 
     def keep_counts(self, number: int, block: Block) -> None:
         if max(len(self._free), self._scratch_left) < 2 * len(block.values):
-            return
+            return  # Not even packed would it fit.
         packed = pack(block)
+        if (kept := self._in_memory(packed) or self._in_scratch(packed)) is not None:
+            self._counts[number] = kept
+
+    def _in_memory(self, packed: Packed) -> Packed | None:
         ends = np.cumsum([-(-array.nbytes // _ALIGNMENT) * _ALIGNMENT for array in packed])
         with self._lock:
-            memory = self._free[: ends[-1]]
-            if len(memory) == ends[-1]:
-                self._free = self._free[ends[-1] :]
-            elif ends[-1] <= self._scratch_left:
-                self._scratch_left -= ends[-1]
-            else:
-                return
-        if len(memory) == ends[-1]:
-            self._counts[number] = list(map(_copied_into, np.split(memory, ends[:-1]), packed))
-            return
+            if len(self._free) < ends[-1]:
+                return None
+            *places, self._free = np.split(self._free, ends)
+        return list(map(_copied_into, places, packed))
+
+    def _in_scratch(self, packed: Packed) -> Ticket | None:
+        size = sum(array.nbytes for array in packed)
+        with self._lock:
+            if self._scratch_left < size:
+                return None
+            self._scratch_left -= size
         try:
-            self._counts[number] = self._scratch.put(packed)
+            return self._scratch.put(packed)
         except OSError:  # The disk has filled up, so the rest will be read again.
             self._scratch_left = 0
+            return None
 
     def prepared(self, columns: str, number: int) -> Block | None:
         return self._prepared.get(columns, {}).get(number)

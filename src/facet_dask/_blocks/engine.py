@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from facet_dask._blocks.schedulers import Scheduler
     from facet_dask._blocks.source import Source
     from facet_dask._blocks.sweeps import Partial, Sweep
+    from facet_dask._core.types import Indices
 
 
 @dataclass
@@ -53,6 +54,7 @@ def start_engine(
     source: Source,
     cells: Cells,
     *,
+    edges: Indices,
     block_values: int,
     threads: int,
     budget: CacheBudget,
@@ -64,7 +66,7 @@ def start_engine(
         stack.enter_context(kernel_scope())
         fingerprint = source.fingerprint() if checkpoint else None
         rows = stack.enter_context(source.by_rows(block_values, threads))
-        job = Job(uuid.uuid4().hex, rows, rows.edges(block_values), cells)
+        job = Job(uuid.uuid4().hex, rows, edges, cells)
         scheduler = Workers(job, budget, client) if client else Threads(job, budget, threads)
         stack.enter_context(closing(scheduler))
         saved = Checkpoint(checkpoint, job, fingerprint) if checkpoint and fingerprint else None

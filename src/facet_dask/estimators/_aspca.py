@@ -12,9 +12,10 @@ from facet_dask._core.components import signs
 from facet_dask._core.method import check_choice, check_positive
 from facet_dask._core.selection import top
 from facet_dask._core.wavelets import WaveletBasis
+from facet_dask.demand import Demand
 from facet_dask.errors import FacetError, warn
 from facet_dask.estimators._base import SparseComponents
-from facet_dask.plan import Demand, Resources, make_plan
+from facet_dask.plan import Resources, check_memory
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -113,7 +114,7 @@ class ASPCA(SparseComponents):
                 mean, variances = 0 * mean, variances + mean**2 * n_rows / (n_rows - 1)
             noise = float(np.median(variances))
             selected = self._select(variances, noise, n_rows, count)
-            make_plan(
+            check_memory(
                 source, Demand.of_gram(len(selected)), Resources(self.client, self.memory_limit)
             )
             covariance = statistics.covariance(engine, selected).materialise()

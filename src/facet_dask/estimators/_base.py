@@ -15,10 +15,11 @@ from facet_dask._blocks.dispatch import as_source
 from facet_dask._blocks.expression import Expression, Transform
 from facet_dask._blocks.job import Cells
 from facet_dask.dataset import Dataset
+from facet_dask.demand import Demand
 from facet_dask.errors import FacetError
 from facet_dask.fit import count_components, demand_of
 from facet_dask.model import Model
-from facet_dask.plan import Demand, Resources
+from facet_dask.plan import Resources
 from facet_dask.preprocess import CENTRE_ONLY
 
 if TYPE_CHECKING:

@@ -16,10 +16,10 @@ from facet_dask._core.covariance import DenseCovariance
 from facet_dask._core.decompose import decompose
 from facet_dask._core.local import observed_rate, predicted_rate
 from facet_dask._core.method import Method, seed_of
+from facet_dask.demand import Demand
 from facet_dask.errors import FacetError, warn
 from facet_dask.estimators._base import SparseComponents
 from facet_dask.fit import count_components
-from facet_dask.plan import Demand
 from facet_dask.sparsity_path import path_table, path_values
 
 if TYPE_CHECKING:

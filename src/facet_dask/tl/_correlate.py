@@ -15,7 +15,8 @@ from facet_dask._blocks.design import Design, Term
 from facet_dask._blocks.expression import Curve, Expression, Transform
 from facet_dask._blocks.job import Cells
 from facet_dask._blocks.sweeps import CorrelationSweep
-from facet_dask.plan import Demand, Resources
+from facet_dask.demand import Demand
+from facet_dask.plan import Resources
 
 if TYPE_CHECKING:
     from anndata import AnnData

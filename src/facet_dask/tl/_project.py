@@ -14,9 +14,10 @@ from facet_dask._annotated.results import Result, text
 from facet_dask._annotated.storing import check_key, store
 from facet_dask._blocks.design import Design
 from facet_dask._blocks.job import Cells
+from facet_dask.demand import Demand
 from facet_dask.errors import FacetError, logger, some, warn
 from facet_dask.fit import empty_cells
-from facet_dask.plan import Demand, Resources
+from facet_dask.plan import Resources
 from facet_dask.preprocess import Preprocessing, kind_of, peek
 
 if TYPE_CHECKING:
