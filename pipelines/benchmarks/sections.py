@@ -1,5 +1,6 @@
 """Each benchmark: a function that measures both sides and yields the rows of a table."""
 
+import os
 import subprocess
 import sys
 import time
@@ -9,7 +10,7 @@ from tempfile import TemporaryDirectory
 import ours
 import peers
 from features import features
-from inputs import REAL, SIMULATIONS, real, simulated
+from inputs import FOLDER, REAL, SIMULATIONS, real, simulated
 from measure import fastest, local_workers, measure, seconds, times
 
 
@@ -193,18 +194,21 @@ def small_jobs():
             "Speed-up": f"{theirs / found:.1f}×",
         }
 
-    def best_of_three(*arguments):
+    def best_of_five(*arguments):
+        """The first run also writes bytecode, as installing with pip would have."""
+        settings = {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": str(FOLDER / "bytecode")}
+
         def once():
-            started = time.perf_counter()
-            subprocess.run([sys.executable, *arguments], check=True, capture_output=True)
+            started, command = time.perf_counter(), [sys.executable, *arguments]
+            subprocess.run(command, check=True, capture_output=True, env=os.environ | settings)
             return time.perf_counter() - started
 
-        return min(once() for _ in range(3))
+        return min(once() for _ in range(5))
 
-    importing = "`import scanpy`", best_of_three("-c", "import scanpy")
-    yield row("`facet-dask --help`", *importing, best_of_three("-m", "facet_dask", "--help"))
+    importing = "`import scanpy`", best_of_five("-c", "import scanpy")
+    yield row("`facet-dask --help`", *importing, best_of_five("-m", "facet_dask", "--help"))
     with TemporaryDirectory() as folder:
-        run = best_of_three("-m", "facet_dask", "run", real("pbmc3k"), "-o", f"{folder}/out.h5ad")
+        run = best_of_five("-m", "facet_dask", "run", real("pbmc3k"), "-o", f"{folder}/out.h5ad")
     yield row("`facet-dask run`, pbmc3k", *importing, run)
     singly, together = our_side(call(ours.batch, real("pbmc3k"), 20))
     yield row(

@@ -92,9 +92,9 @@ def match(labellings: Sequence[Sequence[str]], repeated: Mask, var: Any) -> Indi
     Either side may go by its index, its symbols or its identifiers: the pair that matches most
     genes is used. `repeated` marks genes whose name was not unique when the model was fitted.
     """
-    tables = [
-        _positions(label) for label in (var.index.astype(str), symbols(var), identifiers(var))
-    ]
+    wanted = {name.casefold() for names in labellings for name in names}
+    labels = var.index.astype(str), symbols(var), identifiers(var)
+    tables = [_positions(label.tolist(), wanted) for label in labels]
     attempts = [
         ([exact.get(n) or folded.get(n.casefold(), []) for n in names], names)
         for names in labellings
@@ -117,10 +117,13 @@ def match(labellings: Sequence[Sequence[str]], repeated: Mask, var: Any) -> Indi
     return np.array([place[0] if place else -1 for place in places], dtype=np.intp)
 
 
-def _positions(names: Iterable[str]) -> tuple[dict[str, list[int]], dict[str, list[int]]]:
-    """The positions of each name: as written, and in any letter case."""
+def _positions(
+    names: Iterable[str], wanted: set[str]
+) -> tuple[dict[str, list[int]], dict[str, list[int]]]:
+    """The positions of each wanted name: as written, and in any letter case."""
     exact, folded = defaultdict(list), defaultdict(list)
     for position, name in enumerate(names):
-        exact[name].append(position)
-        folded[name.casefold()].append(position)
+        if (plain := name.casefold()) in wanted:
+            exact[name].append(position)
+            folded[plain].append(position)
     return exact, folded
