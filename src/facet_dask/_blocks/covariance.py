@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -14,13 +14,13 @@ from facet_dask._core.covariance import DenseCovariance, rounding_noise
 if TYPE_CHECKING:
     from collections.abc import Sequence
 
-    from numpy.typing import DTypeLike
+    from numpy.typing import NDArray
 
     from facet_dask._blocks.engine import Engine
     from facet_dask._blocks.expression import Transform
     from facet_dask._core.types import Floats, Indices
 
-_STRIP = 256
+_STRIP = 64
 
 
 class _GramCovariance(DenseCovariance):
@@ -29,8 +29,7 @@ class _GramCovariance(DenseCovariance):
     def product(self, vectors: Floats) -> Floats:
         if 4 * np.count_nonzero(vectors != 0) <= vectors.size:
             return combine_rows(self.matrix, vectors)
-        strips = np.array_split(self.matrix, -(-self.n_genes // _STRIP))  # Each is widened in turn.
-        return np.vstack([strip @ vectors for strip in strips])
+        return np.vstack([self.matrix[strip] @ vectors for strip in _strips(self.n_genes)])
 
 
 @dataclass
@@ -95,25 +94,20 @@ class StreamedCovariance:
         )
 
     def materialise(self) -> DenseCovariance:
-        grams = self.fold_grams(1)
+        sums = self.fold_grams(1)
+        (lower,), (design,) = sums.lower, sums.design_products
         if self.design_products is None:
-            self._learn(grams.design_products[0], grams.grams[0].diagonal())
-        return _centred(
-            grams.grams[0],
-            grams.design_products[0],
-            self.inverse_design,
-            self.n_cells,
-            self.transform.dtype,
-        )
+            self._learn(design[:, sums.places], lower.diagonal()[sums.places])
+        centred = _centred(lower, design, self.inverse_design, self.n_cells)
+        return _symmetric(centred.astype(self.transform.dtype, copy=False), sums.places)
 
     def fold_grams(self, n_folds: int) -> FoldGrams:
         """MᵀM and DᵀM for each fold, in one pass."""
         densest_first = np.argsort(-self.detected, kind="stable")
         sweep = GramSweep(self.transform.restrict(densest_first), len(self.inverse_design), n_folds)
         sums = self.engine.run(sweep)
-        back = np.argsort(densest_first)
-        grams = [_mirrored(lower[:, : self.n_genes], back) for lower in sums["gram"]]
-        return FoldGrams(self, grams, sums["design"][:, :, back])
+        lower = sums["gram"][:, :, : self.n_genes]
+        return FoldGrams(self, lower, sums["design"], np.argsort(densest_first))
 
     def _learn(self, design_products: Floats, squares: Floats) -> None:
         self.design_products = design_products
@@ -126,41 +120,47 @@ class FoldGrams:
     """Sums by fold, from which the covariance of any set of folds needs no pass."""
 
     whole: StreamedCovariance
-    grams: list[Floats]
+    lower: Floats  # The lower triangles of MᵀM.
     design_products: Floats
+    places: Indices  # Where each gene is in these sums.
 
     def covariance(self, folds: Sequence[int], genes: Indices) -> DenseCovariance:
         cells, n_rows = self.whole.engine.job.cells, self.whole.engine.job.source.shape[0]
         assert cells.folds is not None
         members = cells.chosen(0, n_rows)
         members = members[np.isin(cells.folds[members], folds)]
-        gram = np.zeros((len(genes), len(genes)))
+        lower = np.zeros(self.lower.shape[1:])
         for fold in folds:
-            gram += self.grams[fold][genes].take(genes, axis=1)
-        design = self.design_products[list(folds)].sum(axis=0)[:, genes]
-        inverse = cells.design.inverse_gram(members)
-        return _centred(gram, design, inverse, len(members), self.whole.transform.dtype)
+            lower += self.lower[fold]
+        design = self.design_products[list(folds)].sum(axis=0)
+        centred = _centred(lower, design, cells.design.inverse_gram(members), len(members))
+        return _symmetric(
+            centred.astype(self.whole.transform.dtype, copy=False), self.places[genes]
+        )
 
 
-def _mirrored(lower: Floats, order: Indices) -> Floats:
-    """The symmetric matrix of a lower triangle, reordered. Strips avoid full-size temporaries."""
-    full = np.empty(lower.shape)
-    for start in range(0, len(lower), _STRIP):
-        strip = slice(start, start + _STRIP)
+def _strips(size: int) -> list[slice]:
+    """Work on a few rows at a time needs no full-size temporary."""
+    return [slice(start, start + _STRIP) for start in range(0, size, _STRIP)]
+
+
+def _centred(lower: Floats, design: Floats, inverse: Floats, n_cells: int) -> Floats:
+    """Project the design out of the lower triangle of MᵀM, in place."""
+    regression = inverse @ design
+    for strip in _strips(len(lower)):
+        rows = lower[strip, : strip.stop]
+        rows -= np.dot(design[:, strip].T, regression[:, : strip.stop])
+        rows *= 1 / (n_cells - 1)
+    return lower
+
+
+def _symmetric(lower: NDArray[Any], genes: Indices) -> DenseCovariance:
+    """The covariance of some genes, from a lower triangle. The upper one is overwritten."""
+    for strip in _strips(len(lower)):
         corner = np.tril(lower[strip, strip])
         lower[strip, strip] = corner + np.tril(corner, -1).T
-        lower[:start, strip] = lower[strip, :start].T
-    for start in range(0, len(lower), _STRIP):
-        full[start : start + _STRIP] = lower[order[start : start + _STRIP]].take(order, axis=1)
-    return full
-
-
-def _centred(
-    gram: Floats, design: Floats, inverse: Floats, n_cells: int, dtype: DTypeLike
-) -> DenseCovariance:
-    """Project the design out of MᵀM."""
-    regression, matrix = inverse @ design, np.empty(gram.shape, dtype)
-    for start in range(0, len(gram), _STRIP):
-        strip = slice(start, start + _STRIP)
-        matrix[strip] = (gram[strip] - design[:, strip].T @ regression) / (n_cells - 1)
+        lower[: strip.start, strip] = lower[strip, : strip.start].T
+    matrix = np.empty((len(genes), len(genes)), lower.dtype)
+    for strip in _strips(len(genes)):
+        matrix[strip] = lower[genes[strip]].take(genes, axis=1)
     return _GramCovariance(matrix)
