@@ -12,10 +12,10 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
-from urllib.parse import unquote, urlsplit
 
 import fsspec
 
+from facet_dask._blocks.credentials import bare_urls, scrubbed
 from facet_dask._blocks.scope import process_wide
 from facet_dask.errors import FacetError
 
@@ -23,12 +23,14 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Iterator, Mapping
 
 _T = TypeVar("_T")
+# Some releases of fsspec raise the second for a member that a zip archive lacks.
+ABSENT_FILE = (FileNotFoundError, KeyError)
 _RETRY_WAITS = (0.2, 0.8, 3.2, 6.4)
-_FILE_SUFFIX = re.compile(r"\.(h5ad|h5|zip|loom|mtx|csv|tsv|txt|tab|tar|tgz|gz|bz2)$", re.I)
+FILE_SUFFIXES = "h5ad|h5|zip|loom|mtx|csv|tsv|txt|tab|tar|tgz|gz|bz2"
+_FILE_SUFFIX = re.compile(rf"\.({FILE_SUFFIXES})$", re.I)
 _URL = re.compile(r"[A-Za-z][\w+.-]+://")
-_URL_USER = re.compile(r"(?<=://)[^/\s]*@")
-_URL_QUERY = re.compile(r"(://[^\s?]*)\?[^\s'\"]*")
-_SECRET_NAME = re.compile(r"key|secret|token|pass|auth|cred|sas|connection|cookie|header", re.I)
+# Without a version or a time, nothing says that a remote file's content is still the same.
+_STAMPS = ("ETag", "etag", "generation", "mtime", "LastModified", "last_modified", "created")
 
 
 @dataclass(frozen=True, repr=False)
@@ -48,7 +50,7 @@ class Location:
         return cls(url.rstrip("/") or url, dict(storage_options or {}))
 
     def __repr__(self) -> str:
-        return _URL_QUERY.sub(r"\1", _URL_USER.sub("", self.url))
+        return bare_urls(self.url)
 
     @property
     def remote(self) -> bool:
@@ -60,8 +62,12 @@ class Location:
         return os.path.basename(repr(self))
 
     @property
+    def is_zip(self) -> bool:
+        return self.name.lower().endswith(".zip")
+
+    @property
     def is_zarr(self) -> bool:
-        if self.name.lower().endswith((".zarr", ".zip")):
+        if self.is_zip or self.name.lower().endswith(".zarr"):
             return True
         markers = (os.path.join(self.url, name) for name in ("zarr.json", ".zgroup"))
         return not self.remote and any(map(os.path.exists, markers))
@@ -82,7 +88,7 @@ class Location:
     def zarr_files(self) -> Iterator[tuple[Any, str]]:
         """As `filesystem`, but inside the archive if the store is zipped."""
         fs, path = self.filesystem()
-        if not self.name.lower().endswith(".zip"):
+        if not self.is_zip:
             yield fs, path
             return
         with fs.open(path) as file:
@@ -117,13 +123,15 @@ class Location:
         from fsspec.implementations.asyn_wrapper import AsyncFileSystemWrapper
 
         store: Any = Path(self.url)  # zarr would parse a string as a URL.
-        if self.name.lower().endswith(".zip"):
+        if self.is_zip:
             archive, root = stack.enter_context(self.zarr_files())
             # The members share one file position, so reads must take turns.
             serial = AsyncFileSystemWrapper(
                 archive, asynchronous=True, semaphore=asyncio.Semaphore()
             )
-            store = zarr.storage.FsspecStore(serial, read_only=True, path=root)
+            store = zarr.storage.FsspecStore(
+                serial, read_only=True, path=root, allowed_exceptions=ABSENT_FILE
+            )
         elif self.remote:
             options = dict(self.storage_options)
             # Servers that cannot list a folder are readable only through consolidated metadata.
@@ -139,7 +147,8 @@ class Location:
                 return read()
             except (FacetError, MemoryError):
                 raise
-            except Exception as error:  # Each storage library and codec has its own types.
+            except Exception as raised:  # Each storage library and codec has its own types.
+                error = _unmasked(raised)
                 if wait is None or not _is_passing(error):
                     raise self._explain(error, element) from None
                 time.sleep(wait)
@@ -157,18 +166,8 @@ class Location:
                 stats = ((name, os.stat(name)) for name in fs.find(os.path.realpath(path)))
                 return [(n, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for n, s in stats]
             files = fs.find(path, detail=True) if self.is_folder else {path: fs.info(path)}
-            # Without a version or a time, nothing says that the content is still the same.
-            stamps = (
-                "ETag",
-                "etag",
-                "generation",
-                "mtime",
-                "LastModified",
-                "last_modified",
-                "created",
-            )
             return [
-                (name, info.get("size"), [info[k] for k in stamps if k in info] or time.time_ns())
+                (name, info.get("size"), [info[k] for k in _STAMPS if k in info] or time.time_ns())
                 for name, info in sorted(files.items())
             ] or [time.time_ns()]
 
@@ -185,11 +184,7 @@ class Location:
 
     def scrub(self, text: str) -> str:
         """Remove this location's credentials from a library's message."""
-        parts = urlsplit(self.url) if self.remote else urlsplit("")
-        secrets = [parts.password or "", unquote(parts.password or ""), parts.query]
-        for secret in filter(None, [*secrets, *_secrets(self.storage_options)]):
-            text = text.replace(secret, "***")
-        return _URL_QUERY.sub(r"\1", _URL_USER.sub("", text))
+        return scrubbed(text, self.url if self.remote else "", self.storage_options)
 
     def _explain(self, error: Exception, element: str) -> FacetError:
         what = f"{element.strip('/')} in {self}" if element else repr(self)
@@ -200,7 +195,7 @@ class Location:
                 "Another program has it open for writing. Close it there, or, if the file system "
                 "has no locks, set HDF5_USE_FILE_LOCKING=FALSE."
             )
-        elif isinstance(error, PermissionError):
+        elif isinstance(error, PermissionError) or getattr(error, "status", None) in {401, 403}:
             remedy = "Check its permissions, or the storage options."
         elif isinstance(error, ImportError):
             remedy = "Install the package that is named."
@@ -228,18 +223,16 @@ def _no_background_collection() -> Iterator[None]:
             gc.enable()
 
 
+def _unmasked(error: Exception) -> Exception:
+    """fsspec reports any refusal by a web server as a missing file, caused by that refusal."""
+    cause: Any = error.__cause__
+    masked = isinstance(error, FileNotFoundError) and getattr(cause, "status", 404) != 404
+    return cause if masked else error
+
+
 def _is_passing(error: Exception) -> bool:
     status = getattr(error, "status", None)
     if isinstance(status, int):
         return status >= 500 or status == 429
     final = FileNotFoundError | PermissionError | ImportError | ValueError | KeyError | TypeError
     return not isinstance(error, final)
-
-
-def _secrets(options: Mapping[str, Any], *, secret: bool = False) -> Iterator[str]:
-    for name, value in options.items():
-        sensitive = secret or bool(_SECRET_NAME.search(name))
-        if isinstance(value, dict):
-            yield from _secrets(value, secret=sensitive)
-        elif sensitive and isinstance(value, str):
-            yield value

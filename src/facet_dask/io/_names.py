@@ -8,12 +8,14 @@ import re
 from collections import Counter
 from typing import TYPE_CHECKING
 
+from facet_dask._blocks.location import FILE_SUFFIXES
+
 if TYPE_CHECKING:
     from collections.abc import Sequence
 
     from facet_dask._blocks.location import Location
 
-_SUFFIXES = re.compile(r"(\.(h5ad|h5|zarr|zip|loom|mtx|csv|tsv|txt|tab|tar|tgz|gz|bz2))+$", re.I)
+_SUFFIXES = re.compile(rf"(\.(zarr|{FILE_SUFFIXES}))+$", re.I)
 
 
 def safe_name(text: str) -> str:
