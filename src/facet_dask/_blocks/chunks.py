@@ -15,6 +15,8 @@ import numcodecs
 import numpy as np
 
 from facet_dask._blocks.block import damaged
+from facet_dask._blocks.decoders import byte_order, decoder
+from facet_dask._blocks.location import ABSENT_FILE
 
 if TYPE_CHECKING:
     from collections.abc import Callable
@@ -22,8 +24,6 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
     from facet_dask._blocks.location import Location
-
-    Decode = Callable[[Any, NDArray[Any]], object]
 
 _ABSENT = np.iinfo(np.uint64).max
 # Latency, not the codec, limits remote reads, so they run this far ahead.
@@ -62,8 +62,15 @@ class ChunkReader(ABC):
 
 class Hdf5Reader(ChunkReader):
     def __init__(self, array: Any, location: Location) -> None:
+        from h5py import h5t, h5z
+
         super().__init__(array, location)
-        self._direct = array.compression == "gzip" and not (array.fletcher32 or array.scaleoffset)
+        settings = array.id.get_create_plist()
+        filters = [settings.get_filter(n)[0] for n in range(settings.get_nfilters())]
+        usual = filters in ([h5z.FILTER_DEFLATE], [h5z.FILTER_SHUFFLE, h5z.FILTER_DEFLATE])
+        # HDF5 has number formats that NumPy lacks, and converts them on reading.
+        self._direct = usual and array.id.get_type() == h5t.py_create(array.dtype)
+        self._chunked = array.chunks is not None
         # The shuffle filter stores all first bytes, then all second bytes, and so on.
         self._planes = array.dtype.itemsize if array.shuffle else 1
 
@@ -82,7 +89,19 @@ class Hdf5Reader(ChunkReader):
 
     def _through_library(self, chunks: range, out: NDArray[Any]) -> None:
         span = self._span(chunks)
-        self._array.read_direct(out.reshape(-1)[: span.stop - span.start], span)
+        values = out.reshape(-1)[: span.stop - span.start]
+        self._array.read_direct(values, span)
+        if self._chunked:
+            self._refuse_unwritten(values, span.start)
+
+    def _refuse_unwritten(self, values: NDArray[Any], start: int) -> None:
+        """HDF5 reads such a chunk as zeros. Looking one up is slow, so zeros must come first."""
+        for at in np.flatnonzero(values[:: self._chunk] == 0) * self._chunk:
+            if not values[at : at + self._chunk].any():
+                place = self._array.id.get_chunk_info_by_coord((start + at,))
+                if place.byte_offset is None:
+                    name = f"{self._array.name.strip('/')} in {self._location}"
+                    raise damaged(name, f"its chunk {(start + at) // self._chunk} is missing")
 
 
 class ZarrReader(ChunkReader):
@@ -97,12 +116,10 @@ class ZarrReader(ChunkReader):
     ) -> None:
         super().__init__(array, location)
         self._fs, root = files
-        self._folder, self._may_be_zero = (
-            f"{root}/{array.path}" if root else array.path,
-            may_be_zero,
-        )
+        self._folder = f"{root}/{array.path}" if root else array.path
+        self._may_be_zero = may_be_zero
         self._per_file = (array.shards or array.chunks)[0] // self._chunk
-        self._codec = _simple_codec(array)
+        self._codec = decoder(array)
         self._tables: dict[int, NDArray[np.uint64]] = {}
 
     def _decode(self, chunks: range, out: NDArray[Any]) -> None:
@@ -127,7 +144,7 @@ class ZarrReader(ChunkReader):
         paths, starts, stops = ([place[part] for place in present] for part in range(3))
         stored = self._fs.cat_ranges(paths, starts, stops, on_error="return") if paths else []
         for item in stored:
-            if isinstance(item, Exception) and not isinstance(item, FileNotFoundError | KeyError):
+            if isinstance(item, Exception) and not isinstance(item, ABSENT_FILE):
                 raise item
         found = (None if isinstance(item, Exception) else item for item in stored)
         return [place and next(found) for place in places]
@@ -146,33 +163,13 @@ class ZarrReader(ChunkReader):
         """The offset and length of each chunk in a shard."""
         layout = self._array.metadata.codecs[0].to_dict()["configuration"]
         checked = any(codec["name"] == "crc32c" for codec in layout["index_codecs"])
-        length = 16 * self._per_file + 4 * checked
+        length, at_start = 16 * self._per_file + 4 * checked, layout["index_location"] == "start"
+        # Not through the file's size: over HTTP, any failure to get that reads as "not found".
+        span = {"start": 0, "end": length} if at_start else {"start": -length}
         try:
-            size = self._fs.size(path)
-        except (FileNotFoundError, KeyError):
+            stored = self._fs.cat_file(path, **span)
+        except ABSENT_FILE:
             return np.full((self._per_file, 2), _ABSENT)
-        start = 0 if layout["index_location"] == "start" else max(size - length, 0)
-        stored = self._fs.cat_file(path, start=start, end=start + length)
         stored = numcodecs.CRC32C().decode(stored) if checked else stored
-        return np.frombuffer(stored, "<u8").reshape(self._per_file, 2)
-
-
-def _simple_codec(array: Any) -> Decode | None:
-    """A decoder for little-endian chunks under at most one compressor, else None."""
-    serializer = getattr(array, "serializer", None)
-    layout: Any = serializer.to_dict() if serializer else {"name": "bytes"}
-    little = layout.get("configuration", {}).get("endian", "little") == "little"
-    if array.filters or len(array.compressors) > 1 or layout["name"] != "bytes" or not little:
-        return None
-    if not array.compressors:
-        return _copy
-    (compressor,) = array.compressors
-    name = getattr(compressor, "codec_id", None) or compressor.to_dict()["name"]
-    if name not in {"zstd", "blosc"}:
-        return None
-    decode: Decode = numcodecs.get_codec({"id": name}).decode
-    return decode
-
-
-def _copy(stored: Any, out: NDArray[Any]) -> None:
-    out[:] = np.frombuffer(stored, out.dtype)
+        order = byte_order(layout["index_codecs"][0])
+        return np.frombuffer(stored, f"{order}u8").reshape(self._per_file, 2)
