@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import os
 import sys
 import uuid
 from functools import partial
 from itertools import pairwise
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from dask.blockwise import Blockwise
+from dask.highlevelgraph import MaterializedLayer
 from scipy import sparse
 
 from facet_dask._blocks.location import Location
@@ -19,10 +23,13 @@ from facet_dask._blocks.transposed import Transposed
 from facet_dask.errors import FacetError
 
 if TYPE_CHECKING:
+    from collections.abc import Iterator
+
     from dask.array import Array
 
 # Whoever computes a lazy matrix pays Dask's overhead for each chunk.
 _LAZY_FACTOR = 8
+_ANNDATA_READER = "make_dask_chunk"
 
 
 def as_source(matrix: Any) -> Source:
@@ -37,7 +44,7 @@ def as_source(matrix: Any) -> Source:
     if hasattr(matrix, "__dask_graph__"):
         return _from_dask(matrix)
     element = getattr(matrix, "group", matrix)  # anndata's backed sparse matrices have a group.
-    if (location := _location_of(element)) is not None:
+    if (location := location_of(element)) is not None:
         return stored_matrix(location, element)
     if element is matrix:
         return ResidentDense(matrix)
@@ -62,30 +69,35 @@ def lazy_matrix(source: Source) -> Array:
         graph[key] = (_read_chunk, f"source-{name}", *span)
     chunks = (tuple(np.diff(edges).tolist()), (major.shape[1],))
     kind = sparse.csc_matrix if by_column else sparse.csr_matrix
-    meta = (np.empty if isinstance(source, DenseSource) else kind)((0, 0), dtype=source.dtype)
+    dtype = source.dtype.newbyteorder("=")  # SciPy has no other.
+    meta = (np.empty if isinstance(source, DenseSource) else kind)((0, 0), dtype=dtype)
     return Array(graph, name, chunks[::-1] if by_column else chunks, meta=meta)
 
 
 def _read_chunk(source: Source, start: int, stop: int) -> Any:
     if isinstance(source, Transposed):
         return _read_chunk(source.columns, start, stop).T
+    dtype = source.dtype.newbyteorder("=")
     if isinstance(source, DenseSource):
         with source.tiles() as tile:
-            return tile(slice(start, stop), slice(None))
+            return tile(slice(start, stop), slice(None)).astype(dtype, copy=False)
     values = block_values(source.shape[1])
     with source.by_rows(values, 1) as rows, rows.open() as read:
         spans = [(start, stop)] if source.has_rows else pairwise(rows.edges(values).tolist())
-        blocks = [read(*span).to_scipy(source.shape[1]).astype(source.dtype) for span in spans]
+        blocks = [read(*span).to_scipy(source.shape[1]).astype(dtype) for span in spans]
     return sparse.csr_matrix(sparse.vstack(blocks))
 
 
 def _from_dask(array: Any) -> Source:
     layer = array.dask.layers.get(array.name)
-    mapping = getattr(layer, "mapping", {})
-    if isinstance(source := mapping.get(f"source-{array.name}"), Source):
-        return source
-    if (stored := _behind_anndata_reader(layer)) is not None:
-        return stored
+    if isinstance(layer, MaterializedLayer) and f"source-{array.name}" in layer:
+        return as_source(layer[f"source-{array.name}"])
+    # Reading an untouched array of anndata's ourselves is faster, and finds missing chunks.
+    if array.name.startswith(_ANNDATA_READER):
+        for reader in filter(_is_anndata_reader, _held_by(layer)):
+            if (location := _file_of_reader(reader)) is not None:
+                with location.open() as root:
+                    return stored_matrix(location, root[_element_of_reader(reader)])
     if np.isnan(array.shape).any():
         raise FacetError("The Dask array's shape is unknown. Call `compute_chunk_sizes()` on it.")
     if array.numblocks[0] == 1 and array.numblocks[1] > 1:
@@ -93,31 +105,49 @@ def _from_dask(array: Any) -> Source:
     return DaskRows(array)
 
 
-def _behind_anndata_reader(layer: Any) -> Source | None:
-    """The file that an untouched array from `anndata.experimental.read_lazy` reads.
-
-    Reading it ourselves is faster, and finds missing chunks. An array that is not recognised
-    takes the general path.
-    """
-    for reader, _ in getattr(layer, "indices", ()):
-        if (
-            isinstance(reader, partial)
-            and getattr(reader.func, "__name__", "") == "make_dask_chunk"
-        ):
-            holder, element = reader.args[:2]
-            if hasattr(holder, "group"):
-                location = _location_of(holder.group)
-                return stored_matrix(location, holder.group) if location else None
-            with (location := Location.of(holder)).open() as root:
-                return stored_matrix(location, root[element])
-    return None
+def files_behind(array: Array) -> Iterator[Location]:
+    """The files that a Dask array reads, whatever has been done to it since."""
+    for layer in array.dask.layers.values():
+        for held in _held_by(layer):
+            if isinstance(held, Source):
+                yield from held.locations()
+            elif found := (_file_of_reader if _is_anndata_reader(held) else location_of)(held):
+                yield found
 
 
-def _location_of(element: Any) -> Location | None:
+def _held_by(layer: Any) -> list[Any]:
+    """A layer's arguments or entries. Other kinds of layer are costly to list, and hold no file."""
+    if isinstance(layer, Blockwise):
+        return [argument for argument, _ in layer.indices]
+    return list(layer.values()) if isinstance(layer, MaterializedLayer) else []
+
+
+def _is_anndata_reader(held: Any) -> bool:
+    """No public name tells which file `read_lazy` reads. Without a match, Dask does the reading."""
+    return isinstance(held, partial) and getattr(held.func, "__name__", "") == _ANNDATA_READER
+
+
+def _file_of_reader(reader: Any) -> Location | None:
+    holder = reader.args[0]
+    return Location.of(holder) if isinstance(holder, Path) else location_of(holder.group)
+
+
+def _element_of_reader(reader: Any) -> str:
+    holder, name = reader.args[:2]
+    return str(name if isinstance(holder, Path) else holder.group.path)
+
+
+def location_of(element: Any) -> Location | None:
     """Where an open h5py or Zarr object can be opened again, if it is in a local file."""
     h5py, zarr = sys.modules.get("h5py"), sys.modules.get("zarr")
     if h5py and isinstance(element, h5py.HLObject) and element.file.driver == "sec2":
-        return Location.of(element.file.filename)
+        path, opened = element.file.filename, os.fstat(element.file.id.get_vfd_handle())
+        if not (os.path.exists(path) and os.path.samestat(opened, os.stat(path))):
+            raise FacetError(
+                f"{path} is no longer the file that was opened: it has been moved or replaced, "
+                "or the working folder has changed. Open it again."
+            )
+        return Location.of(path)
     if zarr and isinstance(getattr(element, "store", None), zarr.storage.LocalStore):
         location = Location.of(element.store.root)
         return location if element.path and location.is_zarr else None

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import anndata as ad
 
-from facet_dask._blocks.dispatch import lazy_matrix
+from facet_dask._blocks.dispatch import lazy_matrix, location_of
 from facet_dask._blocks.stored import stored_matrix
 from facet_dask.errors import FacetError, warn
 
@@ -20,8 +20,11 @@ _LARGEST_LOADED = 256e6
 
 def read_anndata(location: Location, root: Any) -> ad.AnnData:
     def lazy(*names: str) -> Any:
-        present = next((name for name in names if name in root), None)
-        return present and lazy_matrix(stored_matrix(location, root[present]))
+        element = next((root[name] for name in names if name in root), None)
+        if element is None:
+            return None
+        # An HDF5 link can lead to another file, and the element's name is its name there.
+        return lazy_matrix(stored_matrix(location_of(element) or location, element))
 
     if hasattr(root["obs"], "dtype"):
         parts, raw = _before_encodings(location)
@@ -62,7 +65,7 @@ def _element(location: Location, root: Any, name: str) -> Any:
 def _mapping(location: Location, root: Any, slot: str) -> dict[str, Any]:
     """A slot's entries. One that the installed libraries cannot read does not stop a fit."""
     entries = {}
-    reopens = not location.remote and not location.name.lower().endswith(".zip")
+    reopens = not (location.remote or location.is_zip)
     for key in root.get(slot, ()):
         name = f"{slot}/{key}"
         try:

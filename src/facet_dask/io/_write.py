@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import anndata as ad
 
-from facet_dask._blocks.dispatch import as_source
+from facet_dask._blocks.dispatch import files_behind
 from facet_dask._blocks.location import Location
 from facet_dask.errors import FacetError
 from facet_dask.io._atomic import check_writable, is_occupied, refuse_overlap, staged
@@ -85,4 +85,4 @@ def inputs_of(adata: ad.AnnData) -> list[Location]:
         return [Location.of(adata.filename)]
     matrices = [adata.X, *adata.layers.values(), None if adata.raw is None else adata.raw.X]
     lazy = [matrix for matrix in matrices if hasattr(matrix, "__dask_graph__")]
-    return [location for matrix in lazy for location in as_source(matrix).locations()]
+    return [location for matrix in lazy for location in files_behind(matrix)]
