@@ -8,7 +8,9 @@ from subprocess import DEVNULL
 
 import anndata as ad
 import fsspec
+import numpy as np
 import pytest
+import zarr
 from support import (
     SMALL_FLAGS,
     assert_same_fit,
@@ -25,6 +27,7 @@ from support import (
 
 import facet_dask as fd
 from facet_dask._blocks import location
+from facet_dask._blocks.dispatch import as_source
 
 SECRET = "dummy-secret-5e1f"
 
@@ -122,6 +125,34 @@ def test_a_passing_503_is_retried(flaky, counts, expected, layout, tmp_path):
     write_zarr(counts, tmp_path / "a.zarr", **layout)
     assert_same_fit(fitted(fd.read(f"http://{host}/a.zarr")), expected, 0)
     assert len(downloads) > len(set(downloads))
+
+
+@pytest.mark.parametrize("name", ["a.h5ad", "a.zarr/X/indptr/c/1"])
+def test_a_busy_server_is_not_taken_for_a_missing_file(flaky, counts, name, tmp_path, monkeypatch):
+    host, _ = flaky
+    write_h5ad(counts, tmp_path / "a.h5ad")
+    store = write_zarr(counts, tmp_path / "a.zarr", chunks=(9000,))
+    layout = {"chunks": (50,), "shards": (200,), "overwrite": True}
+    zarr.create_array(store / "X/indptr", data=counts.X.indptr, **layout)
+    zarr.consolidate_metadata(store)
+    source = as_source(fd.read(f"http://{host}/{name.split('/')[0]}").X)
+    respond, refusals = BaseHTTPRequestHandler.send_response, iter([503, 503])
+
+    def busy_twice(handler, status, *rest):
+        respond(handler, next(refusals, status) if handler.path == f"/{name}" else status, *rest)
+
+    monkeypatch.setattr(BaseHTTPRequestHandler, "send_response", busy_twice)
+    with source.open() as read:
+        second_shard = read(200, 399).to_scipy(300).toarray()
+    np.testing.assert_array_equal(second_shard, counts.X[200:399].toarray())
+    assert not list(refusals)
+
+
+def test_a_url_that_reads_as_a_pattern_is_not_written(expected):
+    fd.write(expected, "memory://results/out1.zarr")
+    with pytest.raises(fd.FacetError, match="pattern"):
+        fd.write(expected, "memory://results/out[1].zarr")
+    assert_same_fit(fd.read("memory://results/out1.zarr"), expected, 0)
 
 
 def test_credentials_in_a_url_stay_out_of_messages_and_results(flaky, counts, expected, tmp_path):

@@ -55,6 +55,9 @@ def check_writable(target: Location) -> None:
         with writing(target):
             os.makedirs(os.path.dirname(target.url), exist_ok=True)
             tempfile.TemporaryFile(dir=os.path.dirname(target.url)).close()
+    elif target.is_zarr and set(repr(target)) & set("*?["):
+        # fsspec expands patterns in what it removes, so replacing it could remove other stores.
+        raise FacetError(f"The output {target} reads as a pattern. Choose a URL without * ? or [.")
 
 
 @contextmanager
