@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import anndata as ad
 import dask
+from anndata.experimental.backed import Dataset2D
 
 from facet_dask._blocks.scope import process_wide
 from facet_dask.io._anndata import ALIGNED_SLOTS
@@ -25,7 +26,7 @@ def annotations_of(adata: ad.AnnData) -> ad.AnnData:
     """Everything but the matrices, in a form that anndata writes."""
 
     def loaded(value: Any) -> Any:
-        return value.to_memory() if type(value).__name__ == "Dataset2D" else value
+        return value.to_memory() if isinstance(value, Dataset2D) else value
 
     def table(frame: Any) -> pd.DataFrame:
         copied: pd.DataFrame = loaded(frame).copy(deep=False)

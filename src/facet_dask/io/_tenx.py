@@ -145,5 +145,7 @@ def _genes_only(var: pd.DataFrame) -> Mask:
 def _assemble(matrix: Any, barcodes: Any, var: pd.DataFrame) -> ad.AnnData:
     """Genes go by symbol, made unique, as scanpy names them."""
     names = pd.Index(var["name" if "name" in var else "gene_ids"]).rename(None)
-    var = var.drop(columns="name", errors="ignore").set_axis(ad.utils.make_index_unique(names))
-    return ad.AnnData(matrix, obs=pd.DataFrame(index=pd.Index(barcodes).rename(None)), var=var)
+    var = var.drop(columns="name", errors="ignore").set_axis(names)
+    adata = ad.AnnData(matrix, obs=pd.DataFrame(index=pd.Index(barcodes).rename(None)), var=var)
+    adata.var_names_make_unique()
+    return adata
