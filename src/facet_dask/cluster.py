@@ -4,17 +4,14 @@ from __future__ import annotations
 
 import logging
 import os
-import re
 from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING, Any
 
 import dask
-import yaml
 
-from facet_dask._blocks.location import Location
 from facet_dask._blocks.schedulers import DEFAULT_WAIT, wait_for_workers
-from facet_dask._text import open_text
-from facet_dask.errors import FacetError, logger, some
+from facet_dask._cluster_file import QUEUES, read_cluster_file
+from facet_dask.errors import FacetError, logger
 from facet_dask.plan import local_threads, memory_limit
 
 if TYPE_CHECKING:
@@ -23,10 +20,6 @@ if TYPE_CHECKING:
     from distributed import Client
 
 _LOOPBACK = "127.0.0.1"
-_QUEUES = {
-    name.lower(): f"{name}Cluster"
-    for name in ("SLURM", "PBS", "SGE", "LSF", "OAR", "Moab", "HTCondor")
-}
 # Once the first worker is there, the others get this long to join the first pass.
 _STRAGGLER_SECONDS = 10
 
@@ -48,6 +41,7 @@ def connect(
         return
     from distributed import Client
 
+    wait = max(wait, 1)  # Dask takes 0 for no limit.
     with ExitStack() as stack:
         stack.enter_context(dask.config.set({"facet-dask.worker-wait": wait}))
         if scheduler is not None:
@@ -113,18 +107,21 @@ def _job_queue(path: str) -> Iterator[tuple[Any, int]]:
         import dask_jobqueue
     except ImportError:
         raise FacetError("--cluster needs dask-jobqueue. Install the `cluster` extra.") from None
-    scheduler = {"dashboard_address": f"{_LOOPBACK}:0", **options.pop("scheduler_options", {})}
-    interface = options.get("interface") or dask.config.get(f"jobqueue.{kind}.interface", None)
+
+    def setting(keyword: str) -> Any:
+        """A keyword hides Dask's setting from dask-jobqueue, so ours must extend that setting."""
+        section = options.get("config_name", kind)
+        return options.get(keyword, dask.config.get(f"jobqueue.{section}.{keyword}", None))
+
+    scheduler = {"dashboard_address": f"{_LOOPBACK}:0", **(setting("scheduler_options") or {})}
     worker = ["--dashboard-address", f"{_LOOPBACK}:0"]
-    if not interface and not scheduler.keys() & {"host", "interface"}:
+    if not setting("interface") and not scheduler.keys() & {"host", "interface"}:
         scheduler["host"] = _LOOPBACK
         worker += ["--host", _LOOPBACK]
-    configured = dask.config.get(f"jobqueue.{kind}.worker-extra-args", None) or []
-    options["worker_extra_args"] = [*worker, *options.get("worker_extra_args", configured)]
+    options["scheduler_options"] = scheduler
+    options["worker_extra_args"] = [*worker, *(setting("worker_extra_args") or ())]
     try:
-        queue = getattr(dask_jobqueue, _QUEUES[kind])(
-            scheduler_options=scheduler, **(_encryption() | options)
-        )
+        queue = getattr(dask_jobqueue, QUEUES[kind])(**(_encryption() | options))
     except (ValueError, TypeError, RuntimeError, OSError) as error:
         raise FacetError(f"{path} is not a usable cluster configuration: {error}") from None
 
@@ -142,49 +139,5 @@ def _job_queue(path: str) -> Iterator[tuple[Any, int]]:
                 job.status = Status.failed if job.job_id is None else job.status
             said = str(error).rpartition("stderr:")[2].strip()
             raise FacetError(f"The {kind} queue refused the job: {said}. Correct {path}.") from None
-        yield queue, len(queue.plan)
-
-
-def read_cluster_file(path: str) -> tuple[str, int, dict[str, Any]]:
-    """The kind of queue, the number of jobs, and the keywords of its dask-jobqueue class.
-
-    The file is YAML or JSON: flat with a `type`, or nested as in Dask's own `jobqueue.yaml`.
-    """
-    location = Location.of(path)
-
-    def load() -> Any:
-        with open_text(location) as lines:
-            # Every scalar as text: YAML would read the walltime 10:00:00 as the number 36000.
-            try:
-                return yaml.load("".join(lines), yaml.BaseLoader)
-            except yaml.YAMLError as error:
-                raise FacetError(f"{path} is not valid YAML: {error}") from None
-
-    options = _settings(location.attempt(load))
-    if not isinstance(options, dict):
-        raise FacetError(f"{path} must hold settings, as lines such as `type: slurm`.")
-    options |= options.pop("jobqueue", {})
-    if sections := [name for name in _QUEUES if isinstance(options.get(name), dict)]:
-        options = {"type": sections[0], **options.pop(sections[0]), **options}
-    kind = str(options.pop("type", "")).lower().removesuffix("cluster")
-    if kind not in _QUEUES or len(sections) > 1:
-        raise FacetError(f"{path} must name one queue, as in `type: slurm`: {some(_QUEUES, 9)}.")
-    n_jobs = options.pop("jobs", 1)
-    if not isinstance(n_jobs, int) or n_jobs < 1 or "n_workers" in options:
-        raise FacetError(f"In {path}, set the size of the cluster with `jobs`, a whole number.")
-    return kind, n_jobs, options
-
-
-def _settings(node: Any) -> Any:
-    """Keys as Python keywords in any letter case, and plain numbers and flags as such."""
-    if isinstance(node, dict):
-        keys = [key.strip().lower().replace("-", "_") for key in node]
-        if repeated := {key for key in keys if keys.count(key) > 1}:
-            raise FacetError(f"The cluster file sets {some(repeated)} twice. Keep one.")
-        found = zip(keys, map(_settings, node.values()), strict=True)
-        return {key: value for key, value in found if value is not None}
-    if not isinstance(node, str):
-        return node
-    if re.fullmatch(r"0|[1-9]\d*", node):
-        return int(node)
-    return {"true": True, "false": False, "null": None, "~": None, "": None}.get(node.lower(), node)
+        # `plan` counts a job once if `processes` is left to follow from `cores`.
+        yield queue, sum(job.worker_processes for job in queue.workers.values())

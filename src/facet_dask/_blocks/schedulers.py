@@ -119,6 +119,11 @@ class Workers:
                 f"Workers died repeatedly on the task {error.task}, most often for lack of "
                 "memory. See their logs, and give them more memory or fewer threads."
             ) from None
+        except CancelledError:
+            raise FacetError(
+                "The work was cancelled, most often because the scheduler stopped, restarted or "
+                "could not be reached. See its log, and run again."
+            ) from None
         return result
 
     def _follow(self, pending: dict[Future, int], advance: Advance) -> None:
@@ -162,17 +167,13 @@ def wait_for_workers(client: Client) -> dict[str, dict[str, Any]]:
         try:
             client.wait_for_workers(1, timeout=seconds)
         except TimeoutError:
-            raise no_workers(seconds) from None
+            raise FacetError(
+                f"No worker arrived within {seconds:g} s. Look in the workers' logs "
+                "(`log_directory`), check that they can reach the scheduler's network interface "
+                "(`interface`), or allow longer (`--wait`)."
+            ) from None
     workers: dict[str, dict[str, Any]] = client.scheduler_info(n_workers=-1)["workers"]
     return workers or wait_for_workers(client)
-
-
-def no_workers(seconds: float) -> FacetError:
-    return FacetError(
-        f"No worker arrived within {seconds:g} s. Look in the workers' logs (`log_directory`), "
-        "check that they can reach the scheduler's network interface (`interface`), or allow "
-        "longer (`--wait`)."
-    )
 
 
 def check_workers(client: Client) -> None:
