@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from functools import cache
+from functools import cache, partial
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import numba
@@ -20,22 +20,22 @@ _Function = TypeVar("_Function", bound="Callable[..., Any]")
 
 def kernel(function: _Function) -> _Function:
     """Compile on first use: serial, without the GIL, and cached on disk where that is possible."""
-    jit = numba.njit(nogil=True, error_model="numpy", fastmath={"contract"})
-    compiled = jit(function)
+    jit = partial(numba.njit, nogil=True, error_model="numpy", fastmath={"contract"})
     try:
-        compiled.enable_caching()
+        return cast("_Function", jit(cache=True)(function))
     except RuntimeError:  # Neither the package's folder nor the user's cache is writable.
-        logger.debug("%s will be compiled in every process.", function.__name__)
-    return cast("_Function", compiled)
+        _NOTICE.outlook = "Set NUMBA_CACHE_DIR to a writable folder, and later runs reuse them."
+        return cast("_Function", jit()(function))
 
 
 class _CompileNotice(event.Listener):
     said = False
+    outlook = "Later runs reuse them."
 
     def on_start(self, started: Any) -> None:
         if not self.said and started.data["dispatcher"].__module__.startswith("facet_dask"):
             self.said = True
-            logger.info("Compiling kernels for this machine. Later runs reuse them.")
+            logger.info("Compiling kernels for this machine. %s", self.outlook)
 
     def on_end(self, ended: Any) -> None:
         pass
