@@ -61,7 +61,7 @@ def test_help_imports_nothing_heavy_and_a_run_no_scanpy():
     assert not imported("run", "--help") & {"numpy", "dask", "rich"}
     running = imported("run", "in.h5ad", "-o", "out.h5ad")
     assert "numba" in running
-    assert not running & {"scanpy", "matplotlib", "sklearn"}
+    assert not running & {"scanpy", "matplotlib", "sklearn", "distributed"}
 
 
 def test_a_terminal_shows_progress_and_a_first_run_says_that_it_compiles(tmp_path):

@@ -117,6 +117,22 @@ def test_zarr_codecs_keys_and_shards(counts, name, tmp_path):
     np.testing.assert_array_equal(values_of(fd.read(store).X), counts.X.toarray())
 
 
+def test_a_missing_chunk_of_indices_is_found_whatever_the_fill_value(counts, tmp_path):
+    store = write_zarr(counts, tmp_path / "a.zarr", chunks=(CHUNK,), fill_value=1)
+    np.testing.assert_array_equal(values_of(fd.read(store).X), counts.X.toarray())
+    (store / "X/indices/c/1").unlink()
+    with pytest.raises(fd.FacetError, match="chunk 1 is missing"):
+        values_of(fd.read(store).X)
+
+
+def test_indptr_that_goes_missing_after_opening_is_found(counts, tmp_path):
+    store = write_zarr(counts, tmp_path / "a.zarr", chunks=(CHUNK,))
+    adata = fd.read(store)
+    (store / "X/indptr/c/0").unlink()
+    with pytest.raises(fd.FacetError, match="chunk 0 is missing"):
+        adata.X.compute()
+
+
 def test_big_endian_zarr_v2(counts, tmp_path):
     store = write_zarr(counts, tmp_path / "a.zarr", zarr_format=2)
     for name in ("data", "indices", "indptr"):

@@ -25,6 +25,8 @@ if TYPE_CHECKING:
 
     from facet_dask._blocks.location import Location
 
+    MayBeFilled = Callable[[slice, Any], bool]
+
 _ABSENT = np.iinfo(np.uint64).max
 # Latency, not the codec, limits remote reads, so they run this far ahead.
 _REMOTE_READ_AHEAD = 2**23
@@ -105,19 +107,19 @@ class Hdf5Reader(ChunkReader):
 
 
 class ZarrReader(ChunkReader):
-    """`may_be_zero(start, stop)` says whether a chunk could be absent for holding only zeros."""
+    """Zarr leaves out a chunk that holds only the fill value. `may_be_filled` says if one could."""
 
     def __init__(
         self,
         array: Any,
         location: Location,
         files: tuple[Any, str],
-        may_be_zero: Callable[[int, int], bool],
+        may_be_filled: MayBeFilled,
     ) -> None:
         super().__init__(array, location)
         self._fs, root = files
         self._folder = f"{root}/{array.path}" if root else array.path
-        self._may_be_zero = may_be_zero
+        self._may_be_filled = may_be_filled
         self._per_file = (array.shards or array.chunks)[0] // self._chunk
         self._codec = decoder(array)
         self._tables: dict[int, NDArray[np.uint64]] = {}
@@ -125,10 +127,8 @@ class ZarrReader(ChunkReader):
     def _decode(self, chunks: range, out: NDArray[Any]) -> None:
         for chunk, stored, row in zip(chunks, self._fetch(chunks), out, strict=True):
             if stored is None:
-                span = self._span(range(chunk, chunk + 1))
-                if self._array.fill_value or self._may_be_zero(span.start, span.stop):
-                    row[:] = self._array.fill_value or 0
-                else:
+                row[:] = fill = self._array.fill_value or 0
+                if not self._may_be_filled(self._span(range(chunk, chunk + 1)), fill):
                     name = f"{self._array.path} in {self._location}"
                     raise damaged(name, f"its chunk {chunk} is missing")
             elif self._codec:

@@ -10,6 +10,7 @@ from itertools import accumulate
 from typing import TYPE_CHECKING, Any, Protocol
 
 import dask
+import dask.threaded
 import numpy as np
 
 import facet_dask
@@ -58,7 +59,9 @@ class Threads:
             advance=advance_or_stop,
             in_place=True,
         )
-        result: Partial = root.compute(scheduler="threads", pool=self._pool, optimize_graph=False)
+        # Given by name, the scheduler would make Dask import `distributed`, which is slow.
+        threads = dask.threaded.get
+        result: Partial = root.compute(scheduler=threads, pool=self._pool, optimize_graph=False)
         return result
 
     def close(self) -> None:

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
     from facet_dask._blocks.block import Block
+    from facet_dask._blocks.chunks import MayBeFilled
     from facet_dask._blocks.location import Location
     from facet_dask._blocks.source import Read
     from facet_dask._core.types import Indices
@@ -78,10 +79,7 @@ class StoredCsr(_Stored):
 
     def edges(self, values: int) -> Indices:
         with self._readers() as reader:
-            length = self.shape[0] + 1
-            offsets = reader(
-                "indptr", lambda start, stop: (start == 0 and stop < length) or not self.size
-            )
+            offsets, length = reader("indptr", self._may_be_flat), self.shape[0] + 1
             if offsets.size != length:
                 raise damaged(self._name, f"its indptr does not have {length:,} entries")
             found = offsets.read(0, length)
@@ -96,12 +94,12 @@ class StoredCsr(_Stored):
         with self._readers() as reader:
             offsets: NDArray[Any]
 
-            def only_first_column(start: int, stop: int) -> bool:
-                """Indices can all be zero only if no row has two of them."""
-                return bool((np.diff(np.clip(offsets, start, stop)) <= 1).all())
+            def one_a_row(span: slice, _: Any) -> bool:
+                """Indices can all be the same only if no row has two of them."""
+                return bool((np.diff(np.clip(offsets, span.start, span.stop)) <= 1).all())
 
-            indptr = reader("indptr", lambda *_: True)  # `edges` has checked it.
-            indices, data = reader("indices", only_first_column), reader("data", lambda *_: False)
+            indptr, indices = reader("indptr", self._may_be_flat), reader("indices", one_a_row)
+            data = reader("data", lambda _, fill: fill != 0)
 
             def read(start: int, stop: int) -> Block:
                 nonlocal offsets
@@ -112,23 +110,28 @@ class StoredCsr(_Stored):
 
             yield read
 
+    def _may_be_flat(self, span: slice, fill: Any) -> bool:
+        """Whether a stretch of `indptr` could be all one value, as it is over empty rows."""
+        leading = span.start == 0 and span.stop <= self.shape[0]
+        return bool(fill or leading or not self.size)
+
     @property
     def _name(self) -> str:
         return f"{self.element} in {self.location}"
 
     @contextmanager
-    def _readers(self) -> Iterator[Callable[[str, Callable[[int, int], bool]], ChunkReader]]:
+    def _readers(self) -> Iterator[Callable[[str, MayBeFilled], ChunkReader]]:
         location = self.location
         with ExitStack() as stack:
             root = stack.enter_context(location.open())
             files = stack.enter_context(location.zarr_files()) if location.is_zarr else None
 
-            def reader(part: str, may_be_zero: Callable[[int, int], bool]) -> ChunkReader:
+            def reader(part: str, may_be_filled: MayBeFilled) -> ChunkReader:
                 path = f"{self.element}/{part}"
                 array = location.attempt(lambda: root[path], path)
                 if files is None:
                     return Hdf5Reader(array, location)
-                return ZarrReader(array, location, files, may_be_zero)
+                return ZarrReader(array, location, files, may_be_filled)
 
             yield reader
 
