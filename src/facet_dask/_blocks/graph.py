@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import dask
+import numpy as np
 
 from facet_dask._blocks.compile import kernel_scope
 from facet_dask._blocks.job import Reader, Visit
@@ -25,14 +26,16 @@ if TYPE_CHECKING:
     from facet_dask._blocks.sweeps import Partial, Sweep
 
 _TASKS_PER_THREAD = 4
-_MAX_RUNS = 4096
+_ENOUGH_RUNS, _MAX_RUNS = 16, 4096
 
 
 def run_length(n_blocks: int, n_values: int, partial_bytes: int) -> int:
     """Blocks that add into one buffer: enough work to dwarf zeroing and merging it."""
-    worthwhile = partial_bytes * n_blocks // max(n_values, 1)
+    worthwhile = max(partial_bytes * n_blocks // max(n_values, 1), 1)
+    # Longer runs waste still less, while there are enough of them to share out.
+    length = np.clip(n_blocks // _ENOUGH_RUNS, worthwhile, 4 * worthwhile)
     # Two runs, even of little work, keep two cores busy.
-    return max(min(worthwhile, -(-n_blocks // 2)), -(-n_blocks // _MAX_RUNS), 1)
+    return max(min(int(length), -(-n_blocks // 2)), -(-n_blocks // _MAX_RUNS), 1)
 
 
 def _halves(blocks: range) -> tuple[range, range]:

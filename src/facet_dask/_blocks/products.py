@@ -21,7 +21,7 @@ _CACHE_LINE = 64
 _GRAM_TILE_BYTES = 256
 _VALUES_PER_PANEL_COLUMN = 50
 _BLAS_DENSITY = 0.8
-_LANE_CHOICES = (8, 16, 24, 32, 40)
+_MAX_LINES = 5
 
 
 def aligned_zeros(shape: tuple[int, ...], dtype: Any = np.float64) -> NDArray[Any]:
@@ -32,19 +32,21 @@ def aligned_zeros(shape: tuple[int, ...], dtype: Any = np.float64) -> NDArray[An
     return buffer[start : start + size].reshape(shape)
 
 
-def _lanes(n_vectors: int) -> int:
-    """The vector length that covers so many columns in the fewest, narrowest rounds."""
-    rounds = -(-n_vectors // _LANE_CHOICES[-1])
-    return next(length for length in _LANE_CHOICES if length * rounds >= n_vectors)
+def _lanes(n_vectors: int, dtype: Any) -> int:
+    """The vector length, in whole cache lines, that covers the columns in the fewest rounds."""
+    line = _CACHE_LINE // np.dtype(dtype).itemsize
+    rounds = -(-n_vectors // (_MAX_LINES * line))
+    return -(-n_vectors // (rounds * line)) * line
 
 
-def padded_width(n_vectors: int) -> int:
+def padded_width(n_vectors: int, dtype: Any = np.float64) -> int:
     """The number of columns that `multiply` and `add_transposed` work on."""
-    return -(-n_vectors // _lanes(n_vectors)) * _lanes(n_vectors)
+    lanes = _lanes(n_vectors, dtype)
+    return -(-n_vectors // lanes) * lanes
 
 
 def pad(vectors: Floats, dtype: Any = np.float64) -> NDArray[Any]:
-    padded = aligned_zeros((len(vectors), padded_width(vectors.shape[1])), dtype)
+    padded = aligned_zeros((len(vectors), padded_width(vectors.shape[1], dtype)), dtype)
     padded[:, : vectors.shape[1]] = vectors
     return padded
 
@@ -53,14 +55,26 @@ def multiply(block: Block, vectors: Floats) -> Floats:
     """M times padded vectors."""
     width = vectors.shape[1]
     out = aligned_zeros((block.n_rows, width))
-    _gather(*block, vectors.reshape(-1), width, simd.lanes(_lanes(width)), out.reshape(-1))
+    _gather(
+        *block,
+        vectors.reshape(-1),
+        width,
+        simd.lanes(_lanes(width, vectors.dtype)),
+        out.reshape(-1),
+    )
     return out
 
 
 def add_transposed(block: Block, vectors: Floats, out: Floats) -> None:
     """Add Mᵀ times padded vectors to `out`."""
     width = vectors.shape[1]
-    _scatter(*block, vectors.reshape(-1), width, simd.lanes(_lanes(width)), out.reshape(-1))
+    _scatter(
+        *block,
+        vectors.reshape(-1),
+        width,
+        simd.lanes(_lanes(width, vectors.dtype)),
+        out.reshape(-1),
+    )
 
 
 def add_design_products(block: Block, design: sparse.csr_array, out: Floats) -> None:

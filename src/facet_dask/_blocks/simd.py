@@ -13,7 +13,11 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
+
+_INDEX = ir.IntType(32)
+_FUSED = ("contract",)
 
 
 def lanes(length: int) -> tuple[int, ...]:
@@ -22,25 +26,32 @@ def lanes(length: int) -> tuple[int, ...]:
 
 
 class Vector(types.Type):
-    """The numba type of `length` numbers of one dtype."""
+    """The numba type of `length` numbers of one dtype.
+
+    LLVM keeps only a power of two in registers through a loop, so it is held in such parts.
+    """
 
     def __init__(self, dtype: Any, length: int) -> None:
         self.dtype, self.length = dtype, length
+        self.part_length = length & -length  # The largest power of two that divides it.
+        self.n_parts = length // self.part_length
         super().__init__(f"Vector({dtype}, {length})")
 
 
 @register_model(Vector)
 class _VectorModel(models.PrimitiveModel):
     def __init__(self, manager: Any, vector: Vector) -> None:
-        element = manager.lookup(vector.dtype).get_value_type()
-        super().__init__(manager, vector, ir.VectorType(element, vector.length))
+        part = ir.VectorType(manager.lookup(vector.dtype).get_value_type(), vector.part_length)
+        super().__init__(manager, vector, ir.ArrayType(part, vector.n_parts))
 
 
-def _address(context: Any, builder: Any, kind: Any, arguments: Any, length: int) -> Any:
+def _addresses(context: Any, builder: Any, kind: Any, arguments: Any, length: int) -> list[Any]:
+    """Where each part of a vector is in an array."""
     array, offset = arguments[:2]
     start = builder.gep(context.make_array(kind)(context, builder, array).data, [offset])
-    vector = context.get_value_type(Vector(kind.dtype, length))
-    return builder.bitcast(start, vector.as_pointer())
+    parts = context.get_value_type(Vector(kind.dtype, length))
+    first = builder.bitcast(start, parts.element.as_pointer())
+    return [builder.gep(first, [_INDEX(number)]) for number in range(parts.count)]
 
 
 @intrinsic
@@ -58,7 +69,8 @@ def load(_: Any, array: Any, offset: Any, width: Any) -> Any:
     """`array[offset : offset + len(width)]`."""
 
     def generate(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
-        return builder.load(_address(context, builder, array, arguments, len(width)), align=1)
+        addresses = _addresses(context, builder, array, arguments, len(width))
+        return cgutils.pack_array(builder, [builder.load(at, align=1) for at in addresses])
 
     return Vector(array.dtype, len(width))(array, types.intp, width), generate
 
@@ -67,13 +79,17 @@ def load(_: Any, array: Any, offset: Any, width: Any) -> Any:
 def add_scaled(_: Any, total: Any, factor: Any, vector: Any) -> Any:
     """`total + factor * vector`."""
 
-    def generate(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
-        empty = ir.Constant(context.get_value_type(vector), None)
-        first = builder.insert_element(empty, arguments[1], ir.IntType(32)(0))
-        everywhere = ir.Constant(ir.VectorType(ir.IntType(32), vector.length), None)
+    def generate(_context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+        totals, parts = (
+            cgutils.unpack_tuple(builder, arguments[n], vector.n_parts) for n in (0, 2)
+        )
+        empty = ir.Constant(parts[0].type, None)
+        first = builder.insert_element(empty, arguments[1], _INDEX(0))
+        everywhere = ir.Constant(ir.VectorType(_INDEX, vector.part_length), None)
         spread = builder.shuffle_vector(first, empty, everywhere)
-        product = builder.fmul(spread, arguments[2], flags=["contract"])
-        return builder.fadd(arguments[0], product, flags=["contract"])
+        products = (builder.fmul(spread, part, flags=_FUSED) for part in parts)
+        sums = [builder.fadd(*pair, flags=_FUSED) for pair in zip(totals, products, strict=True)]
+        return cgutils.pack_array(builder, sums)
 
     return vector(vector, vector.dtype, vector), generate
 
@@ -83,11 +99,12 @@ def accumulate(_: Any, array: Any, offset: Any, vector: Any) -> Any:
     """`array[offset : offset + len(vector)] += vector`, in the array's precision."""
 
     def generate(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
-        address = _address(context, builder, array, arguments, vector.length)
-        old, addend = builder.load(address, align=1), arguments[2]
-        if vector.dtype != array.dtype:
-            addend = builder.fpext(addend, old.type)
-        builder.store(builder.fadd(old, addend, flags=["contract"]), address, align=1)
+        addresses = _addresses(context, builder, array, arguments, vector.length)
+        parts = cgutils.unpack_tuple(builder, arguments[2], vector.n_parts)
+        for at, part in zip(addresses, parts, strict=True):
+            old = builder.load(at, align=1)
+            addend = part if vector.dtype == array.dtype else builder.fpext(part, old.type)
+            builder.store(builder.fadd(old, addend, flags=_FUSED), at, align=1)
         return context.get_dummy_value()
 
     return types.none(array, types.intp, vector), generate
