@@ -93,6 +93,31 @@ def test_packing_loses_nothing(seed, n_columns, typical):
     )
 
 
+@pytest.mark.parametrize("last", [1_000, 70_000])
+@pytest.mark.parametrize("size", [1, 2, 99, 100])
+def test_packing_keeps_falls_long_gaps_and_counts_at_their_limits(size, last):
+    indices = np.array([5, 260, 516, 4, last, *range(600, 695)])[:size]
+    counts = np.array([15, 16, 0, 255, 256, *[1, 2] * 48])[:size]
+    matrix = sparse.csr_array((counts, indices, [0, 0, size]), shape=(2, last + 1))
+    block = from_matrix(matrix, first_row=0, name="")
+    packed = packing.pack(block)
+    assert any(array.dtype == np.uint8 for array in packed) == (size > 2)
+    for ours, theirs in zip(packing.unpack(packed), block, strict=True):
+        np.testing.assert_array_equal(ours, theirs, strict=True)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("width", [1, 20, 40, 41, 50, 81, 130])
+def test_products_are_right_at_every_vector_length(width, dtype):
+    rng = np.random.default_rng(width)
+    matrix = sparse.random_array((7, 30), density=0.4, rng=rng, format="csr", dtype=dtype)
+    vectors = rng.standard_normal((30, width))
+    found = products.multiply(
+        from_matrix(matrix, first_row=0, name=""), products.pad(vectors, dtype)
+    )
+    np.testing.assert_allclose(found[:, :width], matrix @ vectors, atol=100 * np.finfo(dtype).eps)
+
+
 @pytest.mark.parametrize("route", ["gram", "stream"])
 def test_threads_never_change_a_bit(path, route, many_blocks):
     fits = []

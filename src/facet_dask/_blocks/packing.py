@@ -1,8 +1,7 @@
-"""Counts at about two bytes each, for the cache.
+"""Counts at about a byte and a half each, for the cache.
 
-Fresh memory and scratch space cost more per byte than packing does. One 16-bit word holds an
-index's low 12 bits and a count below 16. The index's high bits change only a few times along a
-row, and larger counts are rare, so both are listed apart.
+Fresh memory and scratch space cost more per byte than packing does. A byte holds the gap to the
+index before, and half a byte a count. Longer gaps and larger counts are rare, and listed apart.
 """
 
 from __future__ import annotations
@@ -24,9 +23,7 @@ if TYPE_CHECKING:
 
 Packed: TypeAlias = "Sequence[NDArray[Any]]"
 
-_LOW_BITS = 12
-_LOW_MASK = 2**_LOW_BITS - 1
-_LARGEST_COUNT = 2 ** (16 - _LOW_BITS) - 1
+_LONGEST_GAP, _LARGEST_COUNT = 2**8 - 1, 2**4 - 1
 
 
 def pack(block: Block) -> Packed:
@@ -34,16 +31,14 @@ def pack(block: Block) -> Packed:
     size = len(block.values)
     if block.values.dtype.kind == "f" or size == 0:
         return block
-    words, (starts_run, is_large) = (
-        np.empty(size, np.uint16),
-        np.zeros((2, -(-size // 8) * 8), bool),
-    )
-    _pack(block.indices, block.values, words, starts_run, is_large)
+    gaps, pairs = np.empty(size, np.uint8), np.empty(-(-size // 2), np.uint8)
+    starts_run, is_large = np.zeros((2, -(-size // 8) * 8), bool)
+    _pack(block.indices, block.values, gaps, pairs, starts_run, is_large)
     if 3 * (np.count_nonzero(starts_run) + np.count_nonzero(is_large)) < size:
         runs = _positions(starts_run)
-        small: list[NDArray[Any]] = [words, runs, block.indices[runs]]
+        small: list[NDArray[Any]] = [gaps, pairs, runs, block.indices[runs]]
     else:  # Read counts, or unsorted indices: counts take 16 bits, and indices stay as they are.
-        small = [block.values.astype(np.uint16, copy=False), block.indices]
+        small = [block.indices, block.values.astype(np.uint16, copy=False)]
         np.greater(block.values, np.iinfo(np.uint16).max, out=is_large[:size])
     large = _positions(is_large)
     return block.offsets, large, block.values[large], *small
@@ -52,34 +47,39 @@ def pack(block: Block) -> Packed:
 def unpack(packed: Packed) -> Block:
     if len(packed) == len(Block._fields):
         return Block(*packed)
-    offsets, large, large_counts, words, *rest = packed
-    if len(rest) == 1:
-        block = Block(offsets, rest[0], words.astype(large_counts.dtype))
+    offsets, large, large_counts, *small = packed
+    if len(small) == 2:
+        indices, counts = small[0], small[1].astype(large_counts.dtype)
     else:
-        runs, first_indices = rest
-        indices, counts = (
-            np.empty(len(words), like.dtype) for like in (first_indices, large_counts)
-        )
-        _unpack(words, runs, first_indices, indices, counts)
-        block = Block(offsets, indices, counts)
-    block.values[large] = large_counts
-    return block
+        gaps, pairs, runs, first_indices = small
+        indices = np.empty(len(gaps), first_indices.dtype)
+        counts = np.empty(len(gaps), large_counts.dtype)
+        _unpack(gaps, pairs, runs, first_indices, indices, counts)
+    counts[large] = large_counts
+    return Block(offsets, indices, counts)
 
 
 @kernel
 def _pack(
     indices: NDArray[Any],
     counts: NDArray[Any],
-    words: NDArray[np.uint16],
+    gaps: NDArray[np.uint8],
+    pairs: NDArray[np.uint8],
     starts_run: Mask,
     is_large: Mask,
 ) -> None:
-    for k in range(len(words)):
-        words[k] = (indices[k] & _LOW_MASK) | (counts[k] << _LOW_BITS)
+    """A count of the first half shares its byte with one of the second, which vectorises."""
+    gaps[0], starts_run[0] = 0, True
+    for k in range(len(indices) - 1):
+        gap = np.uint32(indices[uint64(k + 1)] - indices[uint64(k)])  # A fall wraps round.
+        gaps[uint64(k + 1)], starts_run[uint64(k + 1)] = gap, gap > _LONGEST_GAP
+    for k in range(len(counts)):
         is_large[k] = counts[k] > _LARGEST_COUNT
-    starts_run[0] = True
-    for k in range(len(words) - 1):
-        starts_run[uint64(k + 1)] = (indices[uint64(k)] ^ indices[uint64(k + 1)]) > _LOW_MASK
+    for k in range(len(pairs)):
+        pairs[k] = counts[k] & _LARGEST_COUNT
+    second = counts[len(pairs) :]
+    for k in range(len(second)):
+        pairs[k] |= second[k] << 4
 
 
 @kernel
@@ -100,16 +100,22 @@ def _positions(flags: Mask) -> NDArray[np.uint32]:
 
 @kernel
 def _unpack(
-    words: NDArray[np.uint16],
+    gaps: NDArray[np.uint8],
+    pairs: NDArray[np.uint8],
     runs: NDArray[np.uint32],
     first_indices: NDArray[Any],
     indices: NDArray[Any],
     counts: NDArray[Any],
 ) -> None:
-    for k in range(len(words)):
-        counts[k] = words[k] >> _LOW_BITS
+    for k in range(len(pairs)):
+        counts[k] = pairs[k] & _LARGEST_COUNT
+    second = counts[len(pairs) :]
+    for k in range(len(second)):
+        second[k] = pairs[k] >> 4
     for run in range(len(runs)):
-        high = first_indices[run] & ~_LOW_MASK
-        stop = uint64(runs[run + 1]) if run + 1 < len(runs) else uint64(len(words))
-        for k in range(uint64(runs[run]), stop):
-            indices[k] = high | (words[k] & _LOW_MASK)
+        start = uint64(runs[run])
+        stop = uint64(runs[run + 1]) if run + 1 < len(runs) else uint64(len(gaps))
+        indices[start] = index = uint64(first_indices[run])
+        for k in range(start + uint64(1), stop):
+            index += gaps[k]
+            indices[k] = index
