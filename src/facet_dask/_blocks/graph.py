@@ -25,7 +25,8 @@ if TYPE_CHECKING:
     from facet_dask._blocks.progress import Advance
     from facet_dask._blocks.sweeps import Partial, Sweep
 
-_TASKS_PER_THREAD = 4
+# More tasks even out the load, but each opens the source, which costs as much as a block.
+_TASKS_PER_THREAD, _BLOCKS_PER_TASK = 4, 32
 _ENOUGH_RUNS, _MAX_RUNS = 16, 4096
 
 
@@ -81,7 +82,8 @@ class Tree:
             name = f"{sweep.name}-sum-{where}"
             return dask.delayed(_merge)(type(sweep), left, right, in_place, dask_key_name=name)
 
-        return node(range(self.n_blocks), _TASKS_PER_THREAD * threads), leaves
+        per_thread = np.clip(self.n_blocks // (_BLOCKS_PER_TASK * threads), 1, _TASKS_PER_THREAD)
+        return node(range(self.n_blocks), int(per_thread) * threads), leaves
 
 
 def share(value: object, key: str) -> Delayed:

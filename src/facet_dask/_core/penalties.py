@@ -76,11 +76,11 @@ class TopK(Sparsifier):
 
     def _largest(self, correlations: Floats, ranks: Indices) -> Floats:
         """Each column's strength at a rank, and zero if it has fewer positive entries."""
-        columns = np.ascontiguousarray(self.strength(correlations).T)
-        found = [
-            np.partition(column, -rank)[-rank] if rank <= len(column) else 0.0
-            for column, rank in zip(columns, ranks, strict=True)
-        ]
+        columns, found = self.strength(correlations).T, np.zeros(len(ranks))
+        for rank in set(ranks[ranks <= len(correlations)].tolist()):
+            alike = columns[ranks == rank]
+            alike.partition(-rank)
+            found[ranks == rank] = alike[:, -rank]
         return np.maximum(found, 0.0)
 
 
