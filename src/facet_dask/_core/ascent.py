@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from facet_dask._core.covariance import DenseCovariance
 from facet_dask._core.directions import Gradient, Move, QuasiNewton
 from facet_dask._core.geometry import Vectors, polar, retract, tangent
 from facet_dask._core.screening import Screen
@@ -59,10 +58,8 @@ def ascend(
     screening: bool = False,
 ) -> Ascent:
     """Climb from an orthonormal frame until the residual, the step and the supports settle."""
-    screen = Screen(covariance, objective, enabled=screening)
-    # Directions need be no more precise than the matrix that they come from.
-    precision = covariance.matrix.dtype if isinstance(covariance, DenseCovariance) else np.float64
-    rule = QuasiNewton(objective, frame, precision) if method.solver == "lbfgs" else Gradient()
+    screen = Screen(covariance, objective)
+    rule = QuasiNewton(objective, frame) if method.solver == "lbfgs" else Gradient()
 
     def evaluate(trial: Vectors, *in_use: Vectors) -> Point:
         if screening:

@@ -12,8 +12,6 @@ from facet_dask._core.geometry import Vectors, tangent
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-    from numpy.typing import DTypeLike
-
     from facet_dask._core.penalties import Objective, Point
     from facet_dask._core.types import Floats
 
@@ -55,32 +53,28 @@ class Gradient:
 
 
 class QuasiNewton(Gradient):
-    """Preconditioned L-BFGS. Pairs reach the current tangent space through one projection.
+    """Preconditioned L-BFGS. Pairs reach the current tangent space through one projection."""
 
-    It may work in single `precision`: errors in a direction shrink with its length.
-    """
-
-    def __init__(self, objective: Objective, frame: Vectors, precision: DTypeLike) -> None:
+    def __init__(self, objective: Objective, frame: Vectors) -> None:
         super().__init__()
-        self._objective, self._precision, self._width = objective, precision, len(frame)
+        self._objective, self._width = objective, len(frame)
         # Each pair is one long column, so that one product covers the whole history.
         self._steps, self._changes = (
-            Vectors(*(np.zeros((frame.coef.size, HISTORY), precision, "F") for _ in range(2)))
+            Vectors(*(np.zeros((frame.coef.size, HISTORY), order="F") for _ in range(2)))
             for _ in range(2)
         )
         self._slots: list[int] = []  # The columns in use, oldest first.
         self._overlaps = np.zeros((HISTORY, HISTORY))  # Steps times changes that are no older.
 
     def propose(self, point: Point, gradient: Vectors, last: Move | None) -> Vectors:
-        frame, gradient = point.frame.astype(self._precision), gradient.astype(self._precision)
         if last:
-            step, old = (tangent(frame, vectors.astype(self._precision)) for vectors in last)
+            step, old = (tangent(point.frame, vectors) for vectors in last)
             self._learn(step.reshape(1), (old - gradient).reshape(1))
-        precondition = self._preconditioner(point, frame)
-        direction = tangent(frame, self._two_loops(gradient, precondition))
+        precondition = self._preconditioner(point)
+        direction = tangent(point.frame, self._two_loops(gradient, precondition))
         if direction.inner(gradient) <= 0 and self.forget():
-            direction = precondition(gradient)
-        return direction.astype(np.float64)
+            return precondition(gradient)
+        return direction
 
     def forget(self) -> bool:
         had_pairs = bool(self._slots)
@@ -89,9 +83,7 @@ class QuasiNewton(Gradient):
 
     def vectors(self) -> list[Vectors]:
         return [
-            Vectors(held.coef[:, slot : slot + 1], held.image[:, slot : slot + 1]).reshape(
-                self._width
-            )
+            held.column(slot).reshape(self._width)
             for slot in self._slots
             for held in (self._steps, self._changes)
         ]
@@ -110,16 +102,15 @@ class QuasiNewton(Gradient):
         slots, flat, shares = self._slots, gradient.reshape(1), np.zeros((HISTORY, 1))
         overlaps = self._overlaps[np.ix_(slots, slots)]
         shares[slots] = solve_triangular(overlaps, self._steps.cross(flat)[slots])
-        flat = precondition(self._changes.combine(-shares, plus=flat).reshape(self._width)).reshape(
-            1
-        )
+        rest = self._changes.combine(-shares, plus=flat).reshape(self._width)
+        flat = precondition(rest).reshape(1)
         missing = overlaps.diagonal()[:, None] * shares[slots] - self._changes.cross(flat)[slots]
         shares[slots] = solve_triangular(overlaps, missing, trans="T")
         return self._steps.combine(shares, plus=flat).reshape(self._width)
 
-    def _preconditioner(self, point: Point, frame: Vectors) -> Callable[[Vectors], Vectors]:
+    def _preconditioner(self, point: Point) -> Callable[[Vectors], Vectors]:
         """Divide by the curvature: d out of the frame's span, h for rotations within it."""
-        outward, energy = stiffness(point), self._objective.curvature(point)
+        frame, outward, energy = point.frame, stiffness(point), self._objective.curvature(point)
         both = outward[:, None] + outward
         rotational = np.maximum(both - 2 * (energy + energy.T), 0.02 * both)
 

@@ -12,8 +12,6 @@ from facet_dask.errors import FacetError
 if TYPE_CHECKING:
     from collections.abc import Sequence
 
-    from numpy.typing import DTypeLike
-
     from facet_dask._core.covariance import Covariance
     from facet_dask._core.types import Floats, Indices
 
@@ -56,12 +54,10 @@ class Vectors:
         return Vectors(self.coef - other.coef, self.image - other.image)
 
     def __mul__(self, factor: float | Floats) -> Vectors:
-        factors = np.asarray(factor, self.coef.dtype)
-        return Vectors(self.coef * factors, self.image * factors)
+        return Vectors(self.coef * factor, self.image * factor)
 
     def __matmul__(self, mixing: Floats) -> Vectors:
-        turned = mixing.T.astype(self.coef.dtype, copy=False)
-        return Vectors((turned @ self.coef.T).T, (turned @ self.image.T).T)
+        return Vectors((mixing.T @ self.coef.T).T, (mixing.T @ self.image.T).T)
 
     def combine(self, mixing: Floats, *, plus: Vectors) -> Vectors:
         """`self @ mixing + plus`, without a temporary."""
@@ -70,8 +66,9 @@ class Vectors:
         np.add(total.image, plus.image, out=total.image)
         return total
 
-    def astype(self, dtype: DTypeLike) -> Vectors:
-        return Vectors(self.coef.astype(dtype, copy=False), self.image.astype(dtype, copy=False))
+    def column(self, number: int) -> Vectors:
+        """A view, where indexing copies."""
+        return Vectors(self.coef[:, number, None], self.image[:, number, None])
 
     def reshape(self, n_columns: int) -> Vectors:
         """A view with the columns laid end to end, and cut anew."""

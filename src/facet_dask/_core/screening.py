@@ -10,6 +10,7 @@ The solver's arrays keep their shape. The rows of dropped genes hold zeros.
 
 from __future__ import annotations
 
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -30,17 +31,18 @@ _RELIABLE = 1e-3
 class Screen:
     """Stands between the ascent loop and the covariance, and prunes its workload."""
 
-    def __init__(self, covariance: Covariance, objective: Objective, *, enabled: bool) -> None:
+    def __init__(self, covariance: Covariance, objective: Objective) -> None:
         self._covariance = self._pruned = covariance
         self._objective = objective
-        self._enabled = enabled
         self._kept = np.ones(covariance.n_genes, dtype=bool)
         # Pruning costs a rewrite of the blocks, and a failure a pass: leave room to move.
         self._room = 2.0
         self._levels: Floats | float = np.inf
-        if enabled:
-            self._deviations = np.sqrt(covariance.diagonal())
-            self._workload = covariance.workload()
+        self._workload = covariance.workload()
+
+    @cached_property
+    def _deviations(self) -> Floats:
+        return np.sqrt(self._covariance.diagonal())
 
     def product(self, coef: Floats) -> Floats:
         """Σ times vectors that are supported on the kept genes."""
@@ -55,8 +57,6 @@ class Screen:
 
         If the kept genes change, the images of all the vectors given are updated in place.
         """
-        if not self._enabled:
-            return
         everything, was_whole = [trial, current, *in_use], self._kept.all()
         overlap = np.einsum("gj,gj->j", trial.coef, current.image)
         steps = np.sqrt(np.maximum(2 - 2 * overlap, 0))
