@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import reference
+from support import any_concerns, simulated
 
 import facet_dask as fd
 from facet_dask._core.components import signs
@@ -105,3 +106,18 @@ def test_a_threshold_above_everything_gives_the_largest_useful_one():
         assert fd.Facet(2, gamma=0.999 * largest).fit(data).objective_ > 0
     with pytest.raises(fd.FacetError):
         fd.Facet(2, gamma=1.001 * largest).fit(data)
+
+
+def test_the_objective_stays_below_its_bound_when_cells_are_few():
+    """Σ is singular, and rounding makes it indefinite."""
+    weights = np.geomspace(1, 0.02, 7)
+    for seed in range(40):
+        adata = simulated(8, seed)
+        with any_concerns():
+            fd.tl.facet(adata, 7, genes_per_comp=20, n_top_genes=30, weights=weights)
+        result = adata.uns["facet"]
+        genes = adata.var_names.get_indexer(result["genes"])
+        counts = adata.X.toarray().astype(float)
+        logged = np.log1p(counts / counts.sum(axis=1, keepdims=True) * 1e4)[:, genes]
+        variances = np.linalg.eigvalsh(np.corrcoef(logged.T))[::-1][:7]
+        assert result["objective"] <= weights**2 @ variances

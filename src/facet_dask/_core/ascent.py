@@ -22,6 +22,9 @@ _MAX_HALVINGS = 30
 _RESOLUTION = 1e-15
 # A line search that stalls below this residual has met rounding, and no obstacle.
 _STALL_RESIDUAL = 1e-5
+# Where Σ is singular, W can grow unseen in its null space until rounding swamps F. Once it has
+# grown by this factor, a polar step builds it afresh.
+_DRIFT = 10
 
 
 class Iteration(NamedTuple):
@@ -82,6 +85,7 @@ def ascend(
     trace: list[Iteration] = []
     step, changes = 0.0, 0
     last: Move | None = None
+    largest_coef = _DRIFT * np.linalg.norm(frame.coef)
     while True:
         full_gradient = Vectors(point.gradient_coef, screen.product(point.gradient_coef))
         gradient = tangent(point.frame, full_gradient)
@@ -90,14 +94,18 @@ def ascend(
         converged = residual < method.tol and step < np.sqrt(method.tol) and changes == 0
         if converged or len(trace) > method.max_iter:
             break
-        if method.solver == "polar":
+        polar_turn = method.solver == "polar" or np.linalg.norm(point.frame.coef) > largest_coef
+        if polar_turn:
+            rule.forget()
             reached = evaluate(polar(full_gradient, point.frame, complete=method.completes))
+            largest_coef = _DRIFT * np.linalg.norm(reached.frame.coef)
         elif found := search(gradient, last):
             reached = found
         else:
             converged = residual < max(method.tol, _STALL_RESIDUAL)
             break
-        last = Move(reached.frame - point.frame, gradient)
-        step, changes = last.step.norm(), int(np.count_nonzero(reached.support != point.support))
+        move = Move(reached.frame - point.frame, gradient)
+        step, changes = move.step.norm(), int(np.count_nonzero(reached.support != point.support))
+        last = None if polar_turn else move
         point = reached
     return Ascent(point, bool(converged), trace, rule.reach)
