@@ -34,7 +34,8 @@ def through_anndata(path, *, in_memory=False, client=None):
     read = (lambda: held) if in_memory else call(fd.read, path)
     fd.tl.facet(fitted := read().copy())
     with scratch_folder() as folder:
-        jobs = {
+        jobs = {} if client else {"Convert": lambda: fd.convert(read(), f"{folder}/copy.zarr")}
+        jobs |= {
             GRAM: lambda: fd.tl.facet(read()),
             WORKING_SET: lambda: fd.tl.facet(read(), n_top_genes=None, route="working_set"),
             STREAM: lambda: fd.tl.facet(read(), n_top_genes=None, route="stream"),
@@ -48,7 +49,6 @@ def through_anndata(path, *, in_memory=False, client=None):
             options = "-o", f"{folder}/results", "--scheduler", address
             jobs["Batch"] = call(ours.command, "batch", *files, *options)
         else:
-            jobs["Convert"] = lambda: fd.convert(read(), f"{folder}/converted.zarr")
             jobs["Report"] = lambda: fd.write_report(fitted, f"{folder}/report.html")
         run(jobs)
 

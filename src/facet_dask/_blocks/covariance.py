@@ -3,33 +3,21 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from facet_dask._blocks.products import combine_rows, pad
+from facet_dask._blocks.gram import centre, from_triangle
+from facet_dask._blocks.products import pad
 from facet_dask._blocks.sweeps import GramSweep, ProductSweep
 from facet_dask._core.covariance import DenseCovariance, rounding_noise
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
 
-    from numpy.typing import NDArray
-
     from facet_dask._blocks.engine import Engine
     from facet_dask._blocks.expression import Transform
     from facet_dask._core.types import Floats, Indices
-
-_STRIP = 64
-
-
-class _GramCovariance(DenseCovariance):
-    """The solver's vectors are sparse, so a product reads only some rows of Σ."""
-
-    def product(self, vectors: Floats) -> Floats:
-        if 4 * np.count_nonzero(vectors != 0) <= vectors.size:
-            return combine_rows(self.matrix, vectors)
-        return np.vstack([self.matrix[strip] @ vectors for strip in _strips(self.n_genes)])
 
 
 @dataclass
@@ -98,8 +86,8 @@ class StreamedCovariance:
         (lower,), (design,) = sums.lower, sums.design_products
         if self.design_products is None:
             self._learn(design[:, sums.places], lower.diagonal()[sums.places])
-        centred = _centred(lower, design, self.inverse_design, self.n_cells)
-        return _symmetric(centred.astype(self.transform.dtype, copy=False), sums.places)
+        centre(lower, design, self.inverse_design, self.n_cells)
+        return from_triangle(lower.astype(self.transform.dtype, copy=False), sums.places)
 
     def fold_grams(self, n_folds: int) -> FoldGrams:
         """MᵀM and DᵀM for each fold, in one pass."""
@@ -133,34 +121,6 @@ class FoldGrams:
         for fold in folds:
             lower += self.lower[fold]
         design = self.design_products[list(folds)].sum(axis=0)
-        centred = _centred(lower, design, cells.design.inverse_gram(members), len(members))
-        return _symmetric(
-            centred.astype(self.whole.transform.dtype, copy=False), self.places[genes]
-        )
-
-
-def _strips(size: int) -> list[slice]:
-    """Work on a few rows at a time needs no full-size temporary."""
-    return [slice(start, start + _STRIP) for start in range(0, size, _STRIP)]
-
-
-def _centred(lower: Floats, design: Floats, inverse: Floats, n_cells: int) -> Floats:
-    """Project the design out of the lower triangle of MᵀM, in place."""
-    regression = inverse @ design
-    for strip in _strips(len(lower)):
-        rows = lower[strip, : strip.stop]
-        rows -= np.dot(design[:, strip].T, regression[:, : strip.stop])
-        rows *= 1 / (n_cells - 1)
-    return lower
-
-
-def _symmetric(lower: NDArray[Any], genes: Indices) -> DenseCovariance:
-    """The covariance of some genes, from a lower triangle. The upper one is overwritten."""
-    for strip in _strips(len(lower)):
-        corner = np.tril(lower[strip, strip])
-        lower[strip, strip] = corner + np.tril(corner, -1).T
-        lower[: strip.start, strip] = lower[strip, : strip.start].T
-    matrix = np.empty((len(genes), len(genes)), lower.dtype)
-    for strip in _strips(len(genes)):
-        matrix[strip] = lower[genes[strip]].take(genes, axis=1)
-    return _GramCovariance(matrix)
+        centre(lower, design, cells.design.inverse_gram(members), len(members))
+        lower = lower.astype(self.whole.transform.dtype, copy=False)
+        return from_triangle(lower, self.places[genes])

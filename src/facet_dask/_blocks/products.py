@@ -105,35 +105,6 @@ def add_gram(block: Block, out: Floats) -> None:
     _gram(*block, panel, tile, simd.lanes(width), n_columns, out.shape[1], out.reshape(-1))
 
 
-def combine_rows(matrix: NDArray[Any], weights: Floats) -> Floats:
-    """matrixᵀ times weights, in float64, at a cost that follows the non-zero weights."""
-    out = np.zeros(weights.shape[::-1])
-    _combine_rows(matrix, np.ascontiguousarray(weights.T), out)
-    return out.T
-
-
-@kernel
-def _combine_rows(matrix: NDArray[Any], weights: Floats, out: Floats) -> None:
-    """Four rows at a time, for fewer visits to `out`. Zero weights fill the last group."""
-    rows, factors = np.zeros(len(matrix) + 4, np.intp), np.empty(len(matrix) + 4)
-    for vector in range(len(out)):
-        total, count = out[vector], 0
-        for row in range(len(matrix)):
-            rows[count], factors[count] = row, weights[vector, row]
-            count += weights[vector, row] != 0
-        factors[count : count + 4] = 0
-        for k in range(0, count, 4):
-            a, b, c, d = (
-                matrix[rows[k]],
-                matrix[rows[k + 1]],
-                matrix[rows[k + 2]],
-                matrix[rows[k + 3]],
-            )
-            p, q, r, s = factors[k], factors[k + 1], factors[k + 2], factors[k + 3]
-            for column in range(len(total)):
-                total[column] += p * a[column] + q * b[column] + r * c[column] + s * d[column]
-
-
 @kernel
 def _gather(
     offsets: NDArray[np.int64],

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from abc import abstractmethod
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cached_property
@@ -166,6 +167,8 @@ def _side_by_side(tiles: Iterable[Any], first_row: int) -> Block:
 
 
 def _futures(array: Any) -> list[Any]:
+    if "distributed" not in sys.modules:  # It is slow to import, and without it there are none.
+        return []
     from distributed import futures_of
 
     return list(futures_of(array))
