@@ -27,6 +27,9 @@ if TYPE_CHECKING:
     from facet_dask._blocks.sweeps import Partial, Sweep
     from facet_dask._core.types import Indices
 
+# Each task opens the source, which costs as much as reading a block.
+_BLOCKS_PER_OPENING = 32
+
 
 @dataclass
 class Engine:
@@ -43,8 +46,9 @@ class Engine:
         return self._compute(sweep)
 
     def _compute(self, sweep: Sweep) -> Partial:
-        n_blocks = self.job.n_blocks
-        tree = Tree(n_blocks, run_length(n_blocks, self.job.source.n_values, sweep.nbytes))
+        n_blocks, source = self.job.n_blocks, self.job.source
+        run = run_length(n_blocks, source.n_values, sweep.nbytes)
+        tree = Tree(n_blocks, run, 1 if source.resident else _BLOCKS_PER_OPENING)
         with track(sweep.name, n_blocks) as advance:
             return self.scheduler.compute(tree, sweep, advance)
 

@@ -23,7 +23,7 @@ def _strips(size: int) -> list[slice]:
 
 
 def centre(lower: Floats, design: Floats, inverse: Floats, n_cells: int) -> None:
-    """Project the design out of the lower triangle of MᵀM, in place."""
+    """Turn the lower triangle of MᵀM into that of Σ, in place."""
     regression = inverse @ design
     for strip in _strips(len(lower)):
         rows = lower[strip, : strip.stop]

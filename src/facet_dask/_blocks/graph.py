@@ -25,8 +25,7 @@ if TYPE_CHECKING:
     from facet_dask._blocks.progress import Advance
     from facet_dask._blocks.sweeps import Partial, Sweep
 
-# More tasks even out the load, but each opens the source, which costs as much as a block.
-_TASKS_PER_THREAD, _BLOCKS_PER_TASK = 4, 32
+_TASKS_PER_THREAD = 4
 _ENOUGH_RUNS, _MAX_RUNS = 16, 4096
 
 
@@ -49,6 +48,8 @@ class Tree:
 
     n_blocks: int
     run: int
+    #: A thread gets further tasks, to even out the load, only if each has so many blocks.
+    task_blocks: int = 1
 
     def build(
         self,
@@ -82,7 +83,7 @@ class Tree:
             name = f"{sweep.name}-sum-{where}"
             return dask.delayed(_merge)(type(sweep), left, right, in_place, dask_key_name=name)
 
-        per_thread = np.clip(self.n_blocks // (_BLOCKS_PER_TASK * threads), 1, _TASKS_PER_THREAD)
+        per_thread = np.clip(self.n_blocks // (self.task_blocks * threads), 1, _TASKS_PER_THREAD)
         return node(range(self.n_blocks), int(per_thread) * threads), leaves
 
 
