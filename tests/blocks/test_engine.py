@@ -20,7 +20,7 @@ from threadpoolctl import threadpool_info
 
 import facet_dask as fd
 from facet_dask import dataset, plan
-from facet_dask._blocks import packing, products, stored
+from facet_dask._blocks import gram, packing, products, stored
 from facet_dask._blocks.block import from_matrix
 from facet_dask._blocks.cache import CacheBudget
 from facet_dask._blocks.engine import Engine
@@ -126,6 +126,15 @@ def test_threads_never_change_a_bit(path, route, many_blocks):
             fits.append(fitted(fd.read(path), route=route))
     assert_same_fit(fits[1], fits[0], 0)
     assert_same_fit(fits[2], fits[0], 0)
+
+
+def test_threads_that_share_a_product_change_no_bit():
+    rng = np.random.default_rng(0)
+    lower = np.tril(rng.random((1500, 1500), np.float32))
+    vectors = rng.random((1500, 23)) * (rng.random((1500, 23)) < 0.2)
+    alone, shared = (gram.from_triangle(lower.copy(), np.arange(1500), n) for n in (1, 5))
+    np.testing.assert_array_equal(shared.product(vectors), alone.product(vectors))
+    np.testing.assert_allclose(shared.product(vectors), (lower + np.tril(lower, -1).T) @ vectors)
 
 
 def test_a_fresh_process_gives_the_same_bits(path, expected, tmp_path):

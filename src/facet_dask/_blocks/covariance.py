@@ -87,7 +87,8 @@ class StreamedCovariance:
         if self.design_products is None:
             self._learn(design[:, sums.places], lower.diagonal()[sums.places])
         centre(lower, design, self.inverse_design, self.n_cells)
-        return from_triangle(lower.astype(self.transform.dtype, copy=False), sums.places)
+        lower = lower.astype(self.transform.dtype, copy=False)
+        return from_triangle(lower, sums.places, self.engine.driver_threads)
 
     def fold_grams(self, n_folds: int) -> FoldGrams:
         """MᵀM and DᵀM for each fold, in one pass."""

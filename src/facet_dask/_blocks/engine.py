@@ -36,6 +36,7 @@ class Engine:
     job: Job
     scheduler: Scheduler
     checkpoint: Checkpoint | None
+    driver_threads: int
     genes_per_pass: list[int] = field(default_factory=list)
 
     def run(self, sweep: Sweep) -> Partial:
@@ -74,4 +75,4 @@ def start_engine(
         scheduler = Workers(job, budget, client) if client else Threads(job, budget, threads)
         stack.enter_context(closing(scheduler))
         saved = Checkpoint(checkpoint, job, fingerprint) if checkpoint and fingerprint else None
-        yield Engine(job, scheduler, saved)
+        yield Engine(job, scheduler, saved, 1 if client else threads)

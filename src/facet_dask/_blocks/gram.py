@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,6 +18,7 @@ if TYPE_CHECKING:
     from facet_dask._core.types import Floats, Indices
 
 _STRIP = 64
+_WORTH_A_THREAD = 1_500_000  # Multiplications.
 
 
 def _strips(size: int) -> list[slice]:
@@ -31,7 +35,7 @@ def centre(lower: Floats, design: Floats, inverse: Floats, n_cells: int) -> None
         rows *= 1 / (n_cells - 1)
 
 
-def from_triangle(lower: NDArray[Any], genes: Indices) -> DenseCovariance:
+def from_triangle(lower: NDArray[Any], genes: Indices, threads: int = 1) -> DenseCovariance:
     """The covariance of some genes, from a lower triangle. The upper one is overwritten."""
     for strip in _strips(len(lower)):
         corner = np.tril(lower[strip, strip])
@@ -40,18 +44,33 @@ def from_triangle(lower: NDArray[Any], genes: Indices) -> DenseCovariance:
     matrix = np.empty((len(genes), len(genes)), lower.dtype)
     for strip in _strips(len(genes)):
         matrix[strip] = lower[genes[strip]].take(genes, axis=1)
-    return _GramCovariance(matrix)
+    return _GramCovariance(matrix, threads)
 
 
+@dataclass(frozen=True)
 class _GramCovariance(DenseCovariance):
     """The solver's vectors are sparse, so a product reads only some rows of Σ."""
 
+    threads: int = 1
+
     def product(self, vectors: Floats) -> Floats:
-        if 4 * np.count_nonzero(vectors != 0) <= vectors.size:
-            out = np.zeros(vectors.shape[::-1])
-            _combine_rows(self.matrix, np.ascontiguousarray(vectors.T), out)
-            return out.T
-        return np.vstack([self.matrix[strip] @ vectors for strip in _strips(self.n_genes)])
+        n_nonzero = int(np.count_nonzero(vectors != 0))
+        if 4 * n_nonzero > vectors.size:
+            return np.vstack([self.matrix[strip] @ vectors for strip in _strips(self.n_genes)])
+        weights, out = np.ascontiguousarray(vectors.T), np.zeros(vectors.shape[::-1])
+        # Threads take whole vectors, so their number changes no bit.
+        n_shares = max(min(n_nonzero * self.n_genes // _WORTH_A_THREAD, self.threads), 1)
+        own, *others = zip(*(np.array_split(a, n_shares) for a in (weights, out)), strict=True)
+        pending = [self._pool.submit(_combine_rows, self.matrix, *share) for share in others]
+        _combine_rows(self.matrix, *own)
+        for future in pending:
+            future.result()
+        return out.T
+
+    @cached_property
+    def _pool(self) -> ThreadPoolExecutor:
+        """Its threads start on first use, and end when this object goes."""
+        return ThreadPoolExecutor(self.threads)
 
 
 @kernel

@@ -39,7 +39,8 @@ def sparse_axes(
     covariance: DenseCovariance, count: int, noise: float, n_rows: int
 ) -> tuple[Components, list[str]]:
     """PCA without the entries that noise of this variance could explain, and any concerns."""
-    values, axes = leading_eigenpairs(covariance, count)
+    values, principal = leading_eigenpairs(covariance, count)
+    axes = principal.coef
     if len(values) == 0:
         raise FacetError("The data have no variance left. Check the matrix and any covariates.")
     concerns = []

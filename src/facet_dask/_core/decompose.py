@@ -150,7 +150,9 @@ def _summarise(
 ) -> Decomposition:
     final = refit(covariance, objective, ascent.point, method) if method.refit else ascent
     shrunk = final.point.shrunk
-    if shrunk_image is None or method.refit:
+    if method.route == "gram":
+        shrunk_image = covariance.product(shrunk)
+    elif shrunk_image is None or method.refit:
         # Screening leaves out the rows of dropped genes, so the frame's image is renewed too.
         coef = ascent.point.frame.coef
         shrunk_image, image = np.hsplit(covariance.product(np.hstack([shrunk, coef])), 2)

@@ -20,22 +20,24 @@ if TYPE_CHECKING:
 KRYLOV_PASSES = 4
 
 
-def leading_eigenpairs(covariance: DenseCovariance, count: int) -> tuple[Floats, Floats]:
+def leading_eigenpairs(covariance: DenseCovariance, count: int) -> tuple[Floats, Vectors]:
     """The largest eigenvalues, falling, with their eigenvectors. Rounding errors are left out."""
     matrix, size = covariance.matrix, covariance.n_genes
     count = min(count, size)
-    if size > max(400, 10 * count) and matrix.any():
+    if size > max(400, 10 * count) and matrix.diagonal().any():
         # Lanczos is bound by memory, and `symv` reads half of the matrix, in its own precision.
         symv = get_blas_funcs("symv", (matrix,))
         operator = LinearOperator(matrix.shape, lambda v: symv(1, matrix.T, v), dtype=np.float64)
         start, tol = np.cos(np.arange(size)), max(covariance.noise, 1e-10)
-        span = np.linalg.qr(eigsh(operator, count, which="LA", v0=start, tol=tol)[1])[0]
-        values, turn = np.linalg.eigh(symmetric(span.T @ covariance.product(span)))
+        found = eigsh(operator, count, which="LA", v0=start, tol=tol)[1]
+        span = Vectors.from_coef(covariance, np.linalg.qr(found)[0])
+        values, turn = np.linalg.eigh(symmetric(span.cross(span)))
         axes = span @ turn
     else:
-        values, axes = eigh(matrix.astype(np.float64), subset_by_index=(size - count, size - 1))
+        values, found = eigh(matrix.astype(np.float64), subset_by_index=(size - count, size - 1))
+        axes = Vectors.from_coef(covariance, found)
     real = np.flatnonzero(values > max(covariance.noise * values[-1], 0))[::-1]
-    return values[real], axes[:, real]
+    return values[real], axes[real]
 
 
 def principal_frame(
@@ -46,7 +48,7 @@ def principal_frame(
     if not isinstance(covariance, DenseCovariance):
         return _krylov_frame(covariance, 2 * count, rng)[:wanted]
     values, axes = leading_eigenpairs(covariance, wanted)
-    return Vectors.from_coef(covariance, axes / np.sqrt(values))
+    return axes * (1 / np.sqrt(values))
 
 
 def _krylov_frame(covariance: Covariance, width: int, rng: np.random.Generator) -> Vectors:
