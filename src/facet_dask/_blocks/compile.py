@@ -9,6 +9,7 @@ import numba
 from numba.core import event
 from threadpoolctl import ThreadpoolController
 
+from facet_dask._blocks.allocator import reusing_memory
 from facet_dask._blocks.scope import process_wide
 from facet_dask.errors import logger
 
@@ -54,5 +55,9 @@ _NOTICE = _CompileNotice()
 @process_wide
 def kernel_scope() -> Iterator[None]:
     """BLAS on one thread: its thread count changes the bits, and Dask already fills the cores."""
-    with _blas().limit(limits=1, user_api="blas"), event.install_listener("numba:compile", _NOTICE):
+    with (
+        _blas().limit(limits=1, user_api="blas"),
+        event.install_listener("numba:compile", _NOTICE),
+        reusing_memory(),
+    ):
         yield

@@ -1,0 +1,34 @@
+"""Memory is reused during a task, and the process's own settings return after it."""
+
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+
+SCRIPT = """
+import os, resource
+from facet_dask._blocks.compile import kernel_scope
+
+def faults():
+    before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+    for _ in range(100):
+        bytearray(b"x") * 2**20
+    return resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before
+
+os.environ["MALLOC_TRIM_THRESHOLD_"] = "65536"  # As a nanny leaves it in its own process.
+with kernel_scope():
+    inside = faults()
+print([inside, faults()])
+"""
+
+
+@pytest.mark.parametrize("as_a_worker", [False, True])
+def test_a_task_reuses_memory_and_restores_the_allocator(as_a_worker):
+    variables = {k: v for k, v in os.environ.items() if not k.startswith("MALLOC_")}
+    variables |= {"MALLOC_TRIM_THRESHOLD_": "65536"} if as_a_worker else {}
+    output = subprocess.check_output([sys.executable, "-c", SCRIPT], env=variables)
+    inside, after = json.loads(output)
+    assert inside < 1_000
+    assert (after > 1_000) == as_a_worker
