@@ -11,16 +11,17 @@ SCRIPT = """
 import os, resource
 from facet_dask._blocks.compile import kernel_scope
 
-def faults():
-    before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
-    for _ in range(100):
-        bytearray(b"x") * 2**20
-    return resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before
+def faults(size):
+    counts = []
+    for _ in range(50):
+        bytearray(b"x") * size
+        counts.append(resource.getrusage(resource.RUSAGE_SELF).ru_minflt)
+    return counts[-1] - counts[5]
 
 os.environ["MALLOC_TRIM_THRESHOLD_"] = "65536"  # As a nanny leaves it in its own process.
 with kernel_scope():
-    inside = faults()
-print([inside, faults()])
+    inside = faults(4_000_000)
+print([inside, faults(24_000_000)])  # Too large for any hole that is left in the heap.
 """
 
 
@@ -30,5 +31,5 @@ def test_a_task_reuses_memory_and_restores_the_allocator(as_a_worker):
     variables |= {"MALLOC_TRIM_THRESHOLD_": "65536"} if as_a_worker else {}
     output = subprocess.check_output([sys.executable, "-c", SCRIPT], env=variables)
     inside, after = json.loads(output)
-    assert inside < 1_000
-    assert (after > 1_000) == as_a_worker
+    assert inside < 100
+    assert (after > 100) == as_a_worker
