@@ -64,7 +64,7 @@ class BlockCache:
 
     def keep_counts(self, number: int, block: Block) -> None:
         if max(len(self._free), self._scratch_left) < 2 * len(block.values):
-            return  # Not even packed would it fit.
+            return  # With so little room left, packing would mostly be wasted.
         packed = pack(block)
         if (kept := self._in_memory(packed) or self._in_scratch(packed)) is not None:
             self._counts[number] = kept

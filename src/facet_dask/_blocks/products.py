@@ -39,6 +39,10 @@ def _lanes(n_vectors: int, dtype: Any) -> int:
     return -(-n_vectors // (rounds * line)) * line
 
 
+def _lanes_of(padded: NDArray[Any]) -> tuple[int, ...]:
+    return simd.lanes(_lanes(padded.shape[1], padded.dtype))
+
+
 def padded_width(n_vectors: int, dtype: Any = np.float64) -> int:
     """The number of columns that `multiply` and `add_transposed` work on."""
     lanes = _lanes(n_vectors, dtype)
@@ -55,26 +59,14 @@ def multiply(block: Block, vectors: Floats) -> Floats:
     """M times padded vectors."""
     width = vectors.shape[1]
     out = aligned_zeros((block.n_rows, width))
-    _gather(
-        *block,
-        vectors.reshape(-1),
-        width,
-        simd.lanes(_lanes(width, vectors.dtype)),
-        out.reshape(-1),
-    )
+    _gather(*block, vectors.reshape(-1), width, _lanes_of(vectors), out.reshape(-1))
     return out
 
 
 def add_transposed(block: Block, vectors: Floats, out: Floats) -> None:
     """Add Mᵀ times padded vectors to `out`."""
     width = vectors.shape[1]
-    _scatter(
-        *block,
-        vectors.reshape(-1),
-        width,
-        simd.lanes(_lanes(width, vectors.dtype)),
-        out.reshape(-1),
-    )
+    _scatter(*block, vectors.reshape(-1), width, _lanes_of(vectors), out.reshape(-1))
 
 
 def add_design_products(block: Block, design: sparse.csr_array, out: Floats) -> None:
