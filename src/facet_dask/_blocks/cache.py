@@ -40,6 +40,7 @@ class BlockCache:
         # One large allocation gets huge pages, which cost half as much to touch as small ones.
         self._free = np.empty(budget.counts, np.uint8)
         self._scratch_left = budget.scratch and min(budget.scratch, scratch_room())
+        self._has_room = bool(budget.counts or self._scratch_left)
         self._scratch = Scratch()
         self._counts: dict[int, Packed | Ticket] = {}
         self._prepared: dict[str, dict[int, Block]] = {}
@@ -63,10 +64,12 @@ class BlockCache:
         return unpack(self._scratch.get(kept) if isinstance(kept, Ticket) else kept)
 
     def keep_counts(self, number: int, block: Block) -> None:
-        if max(len(self._free), self._scratch_left) < 2 * len(block.values):
-            return  # With so little room left, packing would mostly be wasted.
+        if not self._has_room:
+            return
         packed = pack(block)
-        if (kept := self._in_memory(packed) or self._in_scratch(packed)) is not None:
+        if (kept := self._in_memory(packed) or self._in_scratch(packed)) is None:
+            self._has_room = False  # Blocks are alike in size, so packing more would be wasted.
+        else:
             self._counts[number] = kept
 
     def _in_memory(self, packed: Packed) -> Packed | None:
@@ -86,7 +89,6 @@ class BlockCache:
         try:
             return self._scratch.put(packed)
         except OSError:  # The disk has filled up, so the rest will be read again.
-            self._scratch_left = 0
             return None
 
     def prepared(self, columns: str, number: int) -> Block | None:

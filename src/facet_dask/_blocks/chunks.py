@@ -16,7 +16,7 @@ import numpy as np
 
 from facet_dask._blocks.block import damaged
 from facet_dask._blocks.decoders import byte_order, decoder
-from facet_dask._blocks.location import ABSENT_FILE
+from facet_dask._blocks.failures import ABSENT_FILE
 
 if TYPE_CHECKING:
     from collections.abc import Callable

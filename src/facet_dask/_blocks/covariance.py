@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from facet_dask._blocks.gram import centre, from_triangle
+from facet_dask._blocks.gram import centred, from_triangle
 from facet_dask._blocks.products import pad
 from facet_dask._blocks.sweeps import GramSweep, ProductSweep
 from facet_dask._core.covariance import DenseCovariance, rounding_noise
@@ -86,8 +86,7 @@ class StreamedCovariance:
         (lower,), (design,) = sums.lower, sums.design_products
         if self.design_products is None:
             self._learn(design[:, sums.places], lower.diagonal()[sums.places])
-        centre(lower, design, self.inverse_design, self.n_cells)
-        lower = lower.astype(self.transform.dtype, copy=False)
+        lower = centred(lower, design, self.inverse_design, self.n_cells, self.transform.dtype)
         return from_triangle(lower, sums.places, self.engine.driver_threads)
 
     def fold_grams(self, n_folds: int) -> FoldGrams:
@@ -122,6 +121,6 @@ class FoldGrams:
         for fold in folds:
             lower += self.lower[fold]
         design = self.design_products[list(folds)].sum(axis=0)
-        centre(lower, design, cells.design.inverse_gram(members), len(members))
-        lower = lower.astype(self.whole.transform.dtype, copy=False)
+        inverse = cells.design.inverse_gram(members)
+        lower = centred(lower, design, inverse, len(members), self.whole.transform.dtype)
         return from_triangle(lower, self.places[genes])

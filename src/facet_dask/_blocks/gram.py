@@ -13,7 +13,7 @@ from facet_dask._blocks.compile import kernel
 from facet_dask._core.covariance import DenseCovariance
 
 if TYPE_CHECKING:
-    from numpy.typing import NDArray
+    from numpy.typing import DTypeLike, NDArray
 
     from facet_dask._core.types import Floats, Indices
 
@@ -26,13 +26,17 @@ def _strips(size: int) -> list[slice]:
     return [slice(start, start + _STRIP) for start in range(0, size, _STRIP)]
 
 
-def centre(lower: Floats, design: Floats, inverse: Floats, n_cells: int) -> None:
-    """Turn the lower triangle of MᵀM into that of Σ, in place."""
+def centred(
+    lower: Floats, design: Floats, inverse: Floats, n_cells: int, dtype: DTypeLike
+) -> NDArray[Any]:
+    """The lower triangle of Σ, from that of MᵀM, which is overwritten."""
     regression = inverse @ design
+    out = lower if lower.dtype == dtype else np.empty(lower.shape, dtype)
     for strip in _strips(len(lower)):
         rows = lower[strip, : strip.stop]
         rows -= np.dot(design[:, strip].T, regression[:, : strip.stop])
-        rows *= 1 / (n_cells - 1)
+        np.multiply(rows, 1 / (n_cells - 1), out=out[strip, : strip.stop])
+    return out
 
 
 def from_triangle(lower: NDArray[Any], genes: Indices, threads: int = 1) -> DenseCovariance:

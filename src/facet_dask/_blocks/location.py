@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import fsspec
 
 from facet_dask._blocks.credentials import bare_urls, scrubbed
+from facet_dask._blocks.failures import ABSENT_FILE, explained, may_pass, unmasked
 from facet_dask._blocks.scope import process_wide
 from facet_dask.errors import FacetError
 
@@ -23,8 +24,6 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Iterator, Mapping
 
 _T = TypeVar("_T")
-# Some releases of fsspec raise the second for a member that a zip archive lacks.
-ABSENT_FILE = (FileNotFoundError, KeyError)
 _RETRY_WAITS = (0.2, 0.8, 3.2, 6.4)
 FILE_SUFFIXES = "h5ad|h5|zip|loom|mtx|csv|tsv|txt|tab|tar|tgz|gz|bz2"
 _FILE_SUFFIX = re.compile(rf"\.({FILE_SUFFIXES})$", re.I)
@@ -148,9 +147,10 @@ class Location:
             except (FacetError, MemoryError):
                 raise
             except Exception as raised:  # Each storage library and codec has its own types.
-                error = _unmasked(raised)
-                if wait is None or not _is_passing(error):
-                    raise self._explain(error, element) from None
+                error = unmasked(raised)
+                if wait is None or not may_pass(error):
+                    what = f"{element.strip('/')} in {self}" if element else repr(self)
+                    raise explained(error, what, self.scrub(str(error))) from None
                 time.sleep(wait)
         raise AssertionError
 
@@ -186,27 +186,6 @@ class Location:
         """Remove this location's credentials from a library's message."""
         return scrubbed(text, self.url if self.remote else "", self.storage_options)
 
-    def _explain(self, error: Exception, element: str) -> FacetError:
-        what = f"{element.strip('/')} in {self}" if element else repr(self)
-        if isinstance(error, FileNotFoundError):
-            return MissingInputError(f"Cannot find {what}. Check the path.")
-        if isinstance(error, BlockingIOError):
-            remedy = (
-                "Another program has it open for writing. Close it there, or, if the file system "
-                "has no locks, set HDF5_USE_FILE_LOCKING=FALSE."
-            )
-        elif isinstance(error, PermissionError) or getattr(error, "status", None) in {401, 403}:
-            remedy = "Check its permissions, or the storage options."
-        elif isinstance(error, ImportError):
-            remedy = "Install the package that is named."
-        else:
-            remedy = "It may be truncated, damaged or of another format. Copy or write it again."
-        return FacetError(f"Cannot read {what}: {self.scrub(str(error)).rstrip('.')}. {remedy}")
-
-
-class MissingInputError(FileNotFoundError, FacetError):
-    """There is nothing at the path."""
-
 
 @process_wide
 def _no_background_collection() -> Iterator[None]:
@@ -221,18 +200,3 @@ def _no_background_collection() -> Iterator[None]:
     finally:
         if was_enabled:
             gc.enable()
-
-
-def _unmasked(error: Exception) -> Exception:
-    """fsspec reports any refusal by a web server as a missing file, caused by that refusal."""
-    cause: Any = error.__cause__
-    masked = isinstance(error, FileNotFoundError) and getattr(cause, "status", 404) != 404
-    return cause if masked else error
-
-
-def _is_passing(error: Exception) -> bool:
-    status = getattr(error, "status", None)
-    if isinstance(status, int):
-        return status >= 500 or status == 429
-    final = FileNotFoundError | PermissionError | ImportError | ValueError | KeyError | TypeError
-    return not isinstance(error, final)

@@ -15,8 +15,8 @@ import numpy as np
 
 import facet_dask
 from facet_dask._blocks.cache import BlockCache
+from facet_dask._blocks.failures import MissingInputError
 from facet_dask._blocks.graph import share
-from facet_dask._blocks.location import MissingInputError
 from facet_dask.errors import FacetError, logger, some
 
 if TYPE_CHECKING:
