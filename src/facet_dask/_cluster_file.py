@@ -35,7 +35,8 @@ def read_cluster_file(path: str) -> tuple[str, int, dict[str, Any]]:
     options = _settings(location.attempt(load))
     if not isinstance(options, dict):
         raise FacetError(f"{path} must hold settings, as lines such as `type: slurm`.")
-    options |= options.pop("jobqueue", {})
+    if isinstance(options.get("jobqueue"), dict):
+        options |= options.pop("jobqueue")
     if sections := [name for name in QUEUES if isinstance(options.get(name), dict)]:
         options = {"type": sections[0], **options.pop(sections[0]), **options}
         if "name" in options:  # Dask's setting is the keyword `job_name`; `name` is another.

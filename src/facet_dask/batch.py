@@ -16,7 +16,6 @@ from facet_dask._annotated.storing import store
 from facet_dask._blocks.checkpoint import digest, kept_until_done
 from facet_dask.errors import FacetError, MemoryLimitError
 from facet_dask.io._joint import stack
-from facet_dask.io._names import with_digest
 from facet_dask.plan import local_threads, memory_limit, thread_share
 
 if TYPE_CHECKING:
@@ -67,7 +66,7 @@ def fit_each(
         memory = limit if share == 1 else memory_limit(limit) // share
         token = thread_share.set(max(local_threads() // share, 1))
         try:
-            run, entries = _beside_others(run)
+            entries = run.stored()
             finished = entries.get("signature") == run.signature
             if not finished:
                 run.check()
@@ -80,7 +79,7 @@ def fit_each(
             outcome = _failure(run, error)
         finally:
             thread_share.reset(token)
-        outcomes[number] = replace(outcome, seconds=round(perf_counter() - started, 2))
+        outcomes[number] = replace(outcome, seconds=_since(started))
         announce(outcomes[number])
 
     pool = ThreadPoolExecutor(slots)
@@ -102,7 +101,7 @@ def fit_jointly(
     after: Callable[[Run], None],
 ) -> list[Outcome]:
     """One model for all files. Each output holds it, with its own cells' scores."""
-    first = next(iter(runs.values()))
+    first, started = next(iter(runs.values())), perf_counter()
     if any(run.options != first.options for run in runs.values()):
         raise FacetError("A joint fit has one set of options. Remove those of single files.")
     signature = digest([(name, run.signature) for name, run in runs.items()])
@@ -118,7 +117,11 @@ def fit_jointly(
     for run in runs.values():
         after(run)
     status: Status = "skipped" if finished else "fitted"
-    return [_summary(run, run.stored(), status) for run in runs.values()]
+    seconds, stored = _since(started), [run.stored() for run in runs.values()]
+    return [
+        replace(_summary(run, entries, status), n_cells=entries["n_scored"], seconds=seconds)
+        for run, entries in zip(runs.values(), stored, strict=True)
+    ]
 
 
 def _fit_parts(parts: Mapping[str, AnnData], run: Run, **resources: Any) -> None:
@@ -140,15 +143,8 @@ def _fit_parts(parts: Mapping[str, AnnData], run: Run, **resources: Any) -> None
         store(part, entries, scores, loadings, method="facet", key_added=None, copy=False)
 
 
-def _beside_others(run: Run) -> tuple[Run, dict[str, Any]]:
-    """The run and its earlier result. It steps aside if another input's result has its name."""
-    earlier = run.stored()
-    if not earlier or earlier["input"] == repr(run.source):
-        return run, earlier
-    stem, _, suffix = run.target.url.rpartition(".facet.")
-    url = f"{with_digest(stem, run.source)}.facet.{suffix}"
-    run = replace(run, target=replace(run.target, url=url))
-    return run, run.stored()
+def _since(started: float) -> float:
+    return round(perf_counter() - started, 2)
 
 
 def _is_small(source: Location) -> bool:

@@ -95,6 +95,17 @@ class Half:
         return wide
 
 
+def check_halves(data: Dataset, preprocessing: Preprocessing) -> None:
+    """Refuse data that have too many genes or too few cells."""
+    if (n_genes := expected_genes(data, preprocessing)) > MAX_DENSE_GENES:
+        raise FacetError(
+            f"Refitting on halves takes at most {MAX_DENSE_GENES:,} genes, not {n_genes:,}. "
+            "Give `n_top_genes` a smaller number."
+        )
+    if data.n_cells < 2 * _FOLDS:
+        raise FacetError(f"Refitting on halves needs at least {2 * _FOLDS} cells.")
+
+
 def on_halves(
     data: Dataset,
     preprocessing: Preprocessing,
@@ -109,14 +120,8 @@ def on_halves(
 
     Returns the genes that any half selected, and the results in pairs.
     """
+    check_halves(data, preprocessing)
     n_folds, n_genes = int(folds.max()) + 1, expected_genes(data, preprocessing)
-    if n_genes > MAX_DENSE_GENES:
-        raise FacetError(
-            f"Refitting on halves takes at most {MAX_DENSE_GENES:,} genes, not {n_genes:,}. "
-            "Give `n_top_genes` a smaller number."
-        )
-    if data.n_cells < 2 * _FOLDS:
-        raise FacetError(f"Refitting on halves needs at least {2 * _FOLDS} cells.")
     data = replace(data, cells=replace(data.cells, folds=folds, n_folds=n_folds))
     memberships = [side for split in _splits(n_folds, n_splits, rng) for side in split]
     with data.engine(demand_of(data, Demand.of_gram(n_genes, n_folds), 0), resources) as engine:

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import os
-import re
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -14,10 +12,13 @@ import anndata as ad
 
 import facet_dask
 from facet_dask import io, tl
+from facet_dask._annotated.request import Request
 from facet_dask._blocks.checkpoint import digest, kept_until_done
 from facet_dask.errors import FacetError
-from facet_dask.io._inplace import check_inplace
+from facet_dask.io._inplace import add_results, check_inplace
+from facet_dask.io._tenx import with_labels
 from facet_dask.io._write import check_output
+from facet_dask.resample import check_halves
 
 if TYPE_CHECKING:
     from collections.abc import Mapping
@@ -25,8 +26,7 @@ if TYPE_CHECKING:
     from facet_dask._blocks.location import Location
 
 _READ_OPTIONS = ("genome", "genes_in")
-_RECORD = ("input", "signature", "n_cells", "variance_ratio", "warnings")
-_MTX_LABELS = re.compile(r"(barcodes|features|genes)\.tsv(\.gz)?$")
+_RECORD = ("input", "signature", "n_cells", "scores_key", "variance_ratio", "warnings")
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ class Run:
     @cached_property
     def signature(self) -> str:
         """Changes with the input's content, the options and the release."""
-        content = "".join(file.fingerprint() for file in _files_of(self.source))
+        content = "".join(file.fingerprint() for file in with_labels(self.source))
         options = sorted(self.options.items())
         return digest((facet_dask.__version__, content, options, self.stability))
 
@@ -66,7 +66,8 @@ class Run:
         """What a batch needs to know of the result that is at the target now, if any."""
         with suppress(FacetError, KeyError), self.target.open() as root:
             entries = root[f"uns/{self.key}"]
-            return {name: ad.io.read_elem(entries[name]) for name in _RECORD}
+            record = {name: ad.io.read_elem(entries[name]) for name in _RECORD}
+            return record | {"n_scored": root[f"obsm/{record['scores_key']}"].shape[0]}
         return {}
 
     def execute(self, *, checkpoint: str | Path | None = None, **resources: Any) -> ad.AnnData:
@@ -81,32 +82,22 @@ class Run:
 
     def fit(self, adata: ad.AnnData, *, checkpoint: str | Path, **resources: Any) -> None:
         options = {k: v for k, v in self.options.items() if k not in _READ_OPTIONS}
+        if self.stability:  # Not after the fit, which would then be lost.
+            request = Request.of(adata, {k: v for k, v in options.items() if k != "key_added"})
+            check_halves(request.data, request.preprocessing)
         tl.facet(adata, **options, **resources, checkpoint=checkpoint)
         if self.stability:
             tl.stability(adata, key=self.key, **resources)
 
     def write(self, adata: ad.AnnData, signature: str) -> None:
         adata.uns[self.key] |= {"input": repr(self.source), "signature": signature}
-        io.write(
-            adata,
-            self.target.url,
-            inplace=self.inplace,
-            overwrite=self.overwrite,
-            storage_options=self.target.storage_options,
-        )
+        if self.inplace:
+            add_results(adata, [self.key], self.target)
+        else:
+            storage = self.target.storage_options
+            io.write(adata, self.target.url, overwrite=self.overwrite, storage_options=storage)
 
     def default_checkpoint(self) -> Path:
         """Beside a local output, and in the working folder for a remote one."""
         folder = Path.cwd() if self.target.remote else Path(self.target.url).parent
         return folder / f".{self.target.name}.checkpoint"
-
-
-def _files_of(source: Location) -> list[Location]:
-    """The input, and for a Matrix Market file the lists of genes and barcodes beside it."""
-    if ".mtx" not in source.name:
-        return [source]
-    folder = replace(source, url=os.path.dirname(source.url))
-    fs, path = folder.attempt(folder.filesystem)
-    names = sorted(map(os.path.basename, folder.attempt(lambda: fs.ls(path, detail=False))))
-    labels = filter(_MTX_LABELS.search, names)
-    return [source, *(replace(source, url=f"{folder.url}/{name}") for name in labels)]

@@ -47,11 +47,9 @@ def test_a_lazy_matrix_computes_to_the_stored_one(container, counts):
     np.testing.assert_array_equal(reference.dense(loaded), counts.X.toarray())
 
 
-def test_nan_is_located_in_every_container(container, counts, many_blocks, request):
-    if "10x" in request.node.name:
-        counts.X = counts.X.astype(np.int32)  # These formats hold whole numbers alone.
-        assert np.isfinite(fitted(container(counts)).obsm["X_facet"]).all()
-        return
+# The 10x formats hold whole numbers alone.
+@pytest.mark.parametrize("container", [n for n in CONTAINERS if "10x" not in n], indirect=True)
+def test_nan_is_located_in_every_container(container, counts, many_blocks):
     counts.X.data[counts.X.indptr[333] + 5] = np.inf
     gene = counts.var_names[counts.X.indices[counts.X.indptr[333] + 5]]
     # Converting reads the matrix too, and knows only positions.

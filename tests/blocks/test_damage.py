@@ -143,9 +143,12 @@ def test_a_file_that_another_process_holds(mode, counts, expected, tmp_path):
             if mode == "r":
                 path.chmod(0o444)
                 assert_same_fit(fitted(fd.read(path)), expected)
+                path.chmod(0o644)
             else:
                 with pytest.raises(fd.FacetError, match=r"a\.h5ad.*Close it"):
                     fd.read(path)
+                with pytest.raises(fd.FacetError, match=r"a\.h5ad.*Close it"):
+                    fd.write(expected, path)
             with pytest.raises(fd.FacetError, match=r"a\.h5ad.*Close it"):
                 fd.write(expected, path, inplace=True)
         finally:

@@ -1,3 +1,4 @@
+import gzip
 import os
 from pathlib import Path
 
@@ -10,7 +11,6 @@ from support import SMALL_FLAGS, assert_same_fit, cli, fitted, simulated, write_
 import facet_dask as fd
 from facet_dask._blocks.location import Location
 from facet_dask.cli._manifest import entries
-from facet_dask.cluster import read_cluster_file
 
 MANIFEST = "input,n_comps,batch_key\na.h5ad,3,donor\nb.h5ad,,\n"
 
@@ -99,6 +99,7 @@ def test_a_joint_fit_equals_a_fit_of_the_concatenation(counts, fits):
     for _ in range(2):
         cli("batch", *paths, "-o", "out", "--joint", "--batch-key", "file", *SMALL_FLAGS)
     assert fits == [400]
+    assert summary()["n_cells"].tolist() == [150, 250]
     whole = fitted(ad.concat(parts, label="file")[:, parts["a"].var_names].copy(), batch_key="file")
     for name, part in parts.items():
         stored = ad.read_h5ad(f"out/{name}.facet.h5ad")
@@ -142,48 +143,6 @@ def test_an_unclear_manifest_is_refused(text, cause):
         entries(Location.of("list.csv"))
 
 
-CONFIGURATION = (
-    "type: slurm\njobs: 2\ncores: 4\nwalltime: 10:00:00\njob_extra_directives: [--qos=Fast]\n"
-)
-
-
-@pytest.mark.parametrize(
-    "text",
-    [
-        CONFIGURATION,
-        "\ufeff" + CONFIGURATION.replace("\n", "\r\n\r\n"),
-        "# Our cluster\n"
-        + CONFIGURATION.replace("type: slurm", "Type: SLURMCluster").replace(
-            "job_extra_", "Job-Extra-"
-        ),
-        '{"type": "slurm", "jobs": 2, "cores": 4, "walltime": "10:00:00",'
-        ' "job_extra_directives": ["--qos=Fast"]}',
-        "jobs: 2\njobqueue:\n  slurm:\n    cores: 4\n    queue: null\n    walltime: 10:00:00\n"
-        "    job-extra-directives:\n      - --qos=Fast\n",
-    ],
-)
-def test_cluster_files_as_people_save_them(text):
-    Path("cluster.yaml").write_bytes(text.encode())
-    options = {"cores": 4, "walltime": "10:00:00", "job_extra_directives": ["--qos=Fast"]}
-    assert read_cluster_file("cluster.yaml") == ("slurm", 2, options)
-
-
-@pytest.mark.parametrize(
-    ("text", "cause"),
-    [
-        ("Our cluster\n" + CONFIGURATION, "not valid YAML"),
-        ("cores: 4\n", "type: slurm"),
-        ("", "must hold settings"),
-        (CONFIGURATION.replace("2", "two"), "`jobs`"),
-        (CONFIGURATION + "Cores: 8\n", "cores.*twice"),
-    ],
-)
-def test_an_unclear_cluster_file_is_refused(text, cause):
-    Path("cluster.yaml").write_text(text)
-    with pytest.raises(fd.FacetError, match=cause):
-        read_cluster_file("cluster.yaml")
-
-
 def test_a_batch_refuses_an_occupied_output_before_it_fits(counts, fits):
     os.mkdir("out")
     write_h5ad(counts, "a.h5ad"), write_h5ad(counts, "out/a.facet.h5ad")
@@ -208,3 +167,39 @@ def test_a_matrix_market_file_is_fitted_again_only_if_it_or_its_labels_change(co
     Path("barcodes.tsv").write_text("\n".join("new-" + counts.obs_names))
     cli("batch", "matrix.mtx", "-o", "out", *SMALL_FLAGS)
     assert ad.read_h5ad("out/matrix.facet.h5ad").obs_names[0].startswith("new-")
+
+
+def test_an_unreadable_table_fails_alone(counts):
+    Path("wide.csv").write_text("gene,a\nCD3D,1\n", encoding="utf-16")
+    Path("cut.csv.gz").write_bytes(gzip.compress(os.urandom(5000).hex().encode())[:100])
+    paths = "wide.csv", "cut.csv.gz", write_h5ad(counts, "a.h5ad")
+    cli("batch", *paths, "-o", "out", *SMALL_FLAGS, ok=False)
+    assert summary()["status"].tolist() == ["failed", "failed", "fitted"]
+    assert "UTF-8" in summary()["message"][0]
+
+
+@pytest.mark.parametrize("genes_in", ["rows", "columns"])
+def test_a_gene_named_path_makes_no_manifest(counts, genes_in):
+    table = counts[:30].to_df().rename(columns={"gene2": "path"})
+    (table.T if genes_in == "rows" else table).to_csv("fly.csv")
+    assert [entry.source.name for entry in entries(Location.of("fly.csv"))] == ["fly.csv"]
+
+
+def test_a_name_from_the_manifest_follows_its_input():
+    for n_cells in (200, 201):
+        write_h5ad(simulated(n_cells), f"s{n_cells}.h5ad")
+        Path("list.csv").write_text(f"input,name\ns{n_cells}.h5ad,liver\n")
+        assert "liver.facet.h5ad" in cli("batch", "list.csv", "-o", "out", *SMALL_FLAGS)
+    assert [ad.read_h5ad(path).n_obs for path in Path("out").glob("*.h5ad")] == [201]
+
+
+@pytest.mark.parametrize("name", ["summary.csv", "a.facet.html"])
+def test_a_file_of_the_user_in_the_output_folder_is_spared(counts, name):
+    os.mkdir("out")
+    Path("out", name).write_text("My own notes")
+    arguments = "batch", write_h5ad(counts, "a.h5ad"), "-o", "out", *SMALL_FLAGS, "--report"
+    assert "--overwrite" in cli(*arguments, ok=False)
+    assert Path("out", name).read_text() == "My own notes"
+    cli(*arguments, "--overwrite")
+    cli(*arguments)
+    assert summary()["status"].tolist() == ["skipped"]

@@ -3,12 +3,13 @@ import os
 import pty
 import subprocess
 import sys
+from pathlib import Path
 
 import anndata as ad
 import numpy as np
 import pandas as pd
 import pytest
-from support import SMALL_FLAGS, assert_same_fit, cli, fitted, write_h5ad
+from support import SMALL_FLAGS, assert_same_fit, cli, fitted, simulated, write_h5ad
 
 import facet_dask as fd
 from facet_dask._blocks import stored
@@ -105,6 +106,8 @@ def test_a_terminal_shows_progress_and_a_first_run_says_that_it_compiles(tmp_pat
         ("tune in.h5ad --model sq", "--model 'nonneg' or 'ht'"),
         ("report in.h5ad -o page.html", "no result"),
         ("convert in.h5ad -o out.h5ad", ".zarr"),
+        ("convert in.h5ad -o out.zarr --use-raw", "keeps all its matrices"),
+        ("tune in.h5ad -o table.txt", ".csv or .tsv"),
         ("project in.h5ad in.h5ad -o in.h5ad", "would overwrite"),
     ],
 )
@@ -200,3 +203,56 @@ def test_messages_keep_a_path_that_looks_like_a_keyword():
 def test_a_bad_output_is_refused_before_the_work(arguments, cause):
     (line,) = cli(*arguments.split(), ok=False).splitlines()
     assert cause in line
+
+
+def test_stacking_keeps_masks_and_drops_each_files_selection(counts):
+    counts.layers["counts"], counts.X = counts.X, counts.X.log1p()
+    first, second = counts[:100].copy(), counts[100:].copy()
+    first.var["highly_variable"] = first.var["marked"] = np.arange(300) < 40
+    first = first[:, np.arange(300) != 299].copy()
+    paths = write_h5ad(first, "first.h5ad"), write_h5ad(second, "second.h5ad")
+    cli("convert", *paths, "-o", "both.zarr", "--layer", "counts")
+    both = ad.read_zarr("both.zarr")
+    assert (both.X[100:] != counts.layers["counts"][100:]).nnz == 0
+    assert "highly_variable" not in both.var
+    assert set(fitted(both, mask_var="marked").uns["facet"]["genes"]) <= set(first.var_names[:40])
+
+
+def test_an_export_never_replaces_what_the_result_came_from(counts):
+    counts.to_df().to_csv("counts.csv")
+    before = Path("counts.csv").read_bytes()
+    cli("run", "counts.csv", "--genes-in", "columns", "-o", "out.h5ad", *SMALL_FLAGS)
+    assert "would overwrite" in cli("export", "out.h5ad", "-o", "counts.csv", ok=False)
+    assert Path("counts.csv").read_bytes() == before
+
+
+def test_a_default_report_spares_a_page_of_the_user():
+    Path("out.html").write_text("<title>My notebook</title>")
+    arguments = "run", "in.h5ad", "-o", "out.h5ad", *SMALL_FLAGS, "--report"
+    assert "--overwrite" in cli(*arguments, ok=False)
+    assert sorted(os.listdir()) == ["in.h5ad", "out.html"]
+    cli(*arguments, "--overwrite")
+    cli(*arguments)
+    assert "Gene programmes" in Path("out.html").read_text(encoding="utf-8")
+
+
+def test_a_report_counts_only_the_groups_in_use(counts):
+    counts.obs["cell_type"] = counts.obs["cell_type"].cat.add_categories(list(map(str, range(300))))
+    cli("run", write_h5ad(counts, "a.h5ad"), "-o", "out.h5ad", *SMALL_FLAGS, "--report")
+    assert "cell_type" in Path("out.html").read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize("slot", ["obsm", "varm"])
+def test_in_place_leaves_another_result_alone(counts, expected, slot):
+    del getattr(fitted(counts, key_added="old"), slot)["old"]
+    cli("run", write_h5ad(counts, "a.h5ad"), "--inplace", *SMALL_FLAGS)
+    assert_same_fit(ad.read_h5ad("a.h5ad"), expected, 0)
+    with pytest.raises(fd.FacetError, match=rf"{slot}.'old'. is gone"):
+        fd.write(counts, "a.h5ad", inplace=True)
+
+
+def test_stability_on_too_many_genes_is_refused_before_the_fit(monkeypatch):
+    write_h5ad(simulated(50, n_genes=5_001), "wide.h5ad")
+    monkeypatch.delattr(stored, "from_csr")
+    flags = "--n-top-genes", "all", "--stability"
+    assert "at most 5,000 genes" in cli("run", "wide.h5ad", "-o", "out.h5ad", *flags, ok=False)

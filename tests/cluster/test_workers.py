@@ -3,6 +3,7 @@ import os
 import signal
 import subprocess
 import sys
+from contextlib import contextmanager
 from pathlib import Path
 
 import anndata as ad
@@ -33,6 +34,15 @@ def folder(counts, tmp_path, monkeypatch):
     write_h5ad(counts, "in.h5ad")
 
 
+@contextmanager
+def passes_on(client):
+    """The kinds of task that the workers ran, once the block has ended."""
+    names = set()
+    with get_task_stream(client) as stream:
+        yield names
+    names.update(dask.utils.key_split(task["key"]) for task in stream.data)
+
+
 @pytest.mark.parametrize("route", ["gram", "working_set", "stream"])
 @pytest.mark.parametrize("name", ["h5ad", "zarr-sharded"])
 def test_workers_give_the_bits_of_threads(
@@ -50,9 +60,10 @@ def test_workers_give_the_bits_of_threads(
 )
 def test_any_container_works_under_the_active_client(workers, counts, expected, name, tmp_path):
     adata = CONTAINERS[name](counts, tmp_path)
-    with Client(workers.scheduler.address):
+    with Client(workers.scheduler.address), passes_on(workers) as passes:
         assert_same_fit(fitted(adata), expected)
         fd.write(adata, "out.h5ad")
+    assert ("gram" in passes) == (name not in {"h5ad-csc", "dense"})
 
 
 def test_a_persisted_array_works(workers, counts, expected, tmp_path):
@@ -68,26 +79,29 @@ def test_workers_keep_their_blocks_and_then_let_go(workers, many_blocks):
         stored.from_csr.original = original
 
     workers.run(count_reads)
-    with get_task_stream(workers) as stream:
+    with passes_on(workers) as passes:
         adata = fitted(fd.read("in.h5ad"), client=workers, route="stream")
     reads = workers.run(lambda: stored.reads).values()
     assert all(reads)
     assert all(len(rows) == len(set(rows)) for rows in reads)
     assert adata.uns["facet"]["n_passes"] > 5
-    assert {"statistics", "product", "product-sum", "scores"} <= {
-        dask.utils.key_split(task["key"]) for task in stream.data
-    }
+    assert {"statistics", "product", "product-sum", "scores"} <= passes
     wait_until(lambda: not any(workers.run(lambda: len(cache._CACHES)).values()))
 
 
 def test_other_tools_run_on_workers(workers, expected):
     adata = fd.read("in.h5ad")
-    fd.tl.project(adata, expected, client=workers)
+    local = fitted(fd.read("in.h5ad"))
+    remote = local.copy()
+    with passes_on(workers) as passes:
+        fd.tl.project(adata, expected, client=workers)
+        fd.tl.stability(remote, client=workers)
+        correlations = fd.tl.correlate(remote, client=workers)
+    assert {"scores", "gram", "correlations"} <= passes
     assert_same_fit(adata, expected, 0)
-    local = fitted(adata).copy()
-    fd.tl.stability(adata, client=workers), fd.tl.stability(local)
-    np.testing.assert_array_equal(adata.uns["facet"]["stability"], local.uns["facet"]["stability"])
-    assert fd.tl.correlate(adata, client=workers).equals(fd.tl.correlate(local))
+    fd.tl.stability(local)
+    np.testing.assert_array_equal(remote.uns["facet"]["stability"], local.uns["facet"]["stability"])
+    assert correlations.equals(fd.tl.correlate(local))
 
 
 def test_a_path_that_workers_cannot_see_is_an_error(workers):
@@ -154,7 +168,8 @@ def test_a_killed_driver_resumes_with_the_same_command():
     assert sorted(os.listdir()) == ["in.h5ad", "out.h5ad"]
 
 
-def test_commands_join_a_scheduler_by_address_or_file(workers, expected):
+def test_commands_join_a_scheduler_by_address_or_file(workers, expected, monkeypatch):
+    monkeypatch.delattr(sweeps.GramSweep, "add")  # The driver does none of the work.
     Path("scheduler.json").write_text(json.dumps({"address": workers.scheduler.address}))
     cli("run", "in.h5ad", "-o", "out.h5ad", *SMALL_FLAGS, "--scheduler", "scheduler.json")
     assert_same_fit(ad.read_h5ad("out.h5ad"), expected, 0)

@@ -55,12 +55,13 @@ def test_genes_can_be_left_out_and_forced_in(counts):
         "RPS6KA1",
         "Hba-a1",
         "HBEGF",
-        *counts.var_names[6:],
+        "RPL36AL",
+        *counts.var_names[7:],
     ]
     with any_concerns():
         fitted(counts, n_top_genes=None, exclude_genes=["mito", "ribo", "hemoglobin", "GENE10"])
     left_out = set(counts.var_names) - set(counts.uns["facet"]["genes"])
-    assert left_out == {"MT-CO1", "mt-Nd1", "RPS6", "Hba-a1", "gene10"}
+    assert left_out == {"MT-CO1", "mt-Nd1", "RPS6", "Hba-a1", "RPL36AL", "gene10"}
     dull = sorted(set(counts.var_names) - set(fitted(counts).uns["facet"]["genes"]))[:3]
     genes = fitted(counts, include_genes=dull).uns["facet"]["genes"]
     assert len(genes) == 100

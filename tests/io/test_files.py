@@ -126,7 +126,7 @@ def test_a_failed_write_leaves_the_old_result_and_no_draft(
 
     with monkeypatch.context() as patch:
         patch.setattr(ad.io, "write_elem", fail_midway)
-        with pytest.raises((fd.FacetError, KeyboardInterrupt)):
+        with pytest.raises(fd.FacetError if isinstance(failure, OSError) else KeyboardInterrupt):
             fd.write(expected, path)
     assert snapshot(tmp_path) == before
     fd.write(fitted(counts, n_comps=2), path)
@@ -134,18 +134,26 @@ def test_a_failed_write_leaves_the_old_result_and_no_draft(
     assert list(tmp_path.iterdir()) == [path]
 
 
+def matrix_on_disk(path):
+    """What would change if the matrix were written again."""
+    if path.is_dir():
+        return {file: file.stat().st_mtime_ns for file in path.glob("X/**/*")}
+    with h5py.File(path) as file:
+        return path.stat().st_ino, file["X/data"].id.get_chunk_info(0).byte_offset
+
+
 @pytest.mark.parametrize("name", WRITERS)
 def test_results_are_added_in_place(counts, expected, name, tmp_path):
     counts.obsm["X_pca"] = np.ones((400, 2))
     path = WRITERS[name](counts, tmp_path / name)
-    matrix_files = {file: file.stat().st_mtime_ns for file in path.glob("X/**/*")}
+    before = matrix_on_disk(path)
     for n_comps in (2, 4):
         fd.write(fitted(fd.read(path), n_comps=n_comps), path, inplace=True)
     stored = reopen(path)
     assert_same_fit(stored, expected)
     assert (stored.X != counts.X).nnz == 0
     assert set(stored.obsm) == {"X_pca", "X_facet"}
-    assert matrix_files == {file: file.stat().st_mtime_ns for file in path.glob("X/**/*")}
+    assert matrix_on_disk(path) == before
     pd.testing.assert_frame_equal(fd.get.genes(stored), fd.get.genes(expected), check_dtype=False)
     assert list(tmp_path.iterdir()) == [path]
     with pytest.raises(fd.FacetError, match="other obs_names"):

@@ -15,8 +15,8 @@ def scores_of(cells, model, **options):
 @pytest.mark.parametrize("cells", [slice(7, 8), slice(100, 180), slice(None)])
 def test_one_some_or_all_cells_get_their_training_scores(counts, cells):
     counts.obs["batch"], counts.obs["age"] = np.resize(list("abc"), 400), np.arange(400.0)
-    fitted(counts, batch_key="batch", covariates="age")
-    np.testing.assert_array_equal(scores_of(counts[cells], counts), counts.obsm["X_facet"][cells])
+    model = fitted(counts.copy(), batch_key="batch", covariates="age")
+    np.testing.assert_array_equal(scores_of(counts[cells], model), model.obsm["X_facet"][cells])
 
 
 def test_every_container_is_projected(container, counts, expected):

@@ -89,3 +89,31 @@ def test_stability_refuses_other_cells(counts, expected):
         fd.tl.stability(expected[:200].copy())
     with pytest.raises(fd.FacetError, match="itself"):
         fd.tl.stability(fd.tl.project(counts, expected, copy=True))
+
+
+@pytest.mark.parametrize("marked_at_the_fit", [False, True])
+def test_stability_ignores_genes_that_were_marked_after_the_fit(marked_at_the_fit):
+    adata = simulated(n_genes=1_200)
+    if marked_at_the_fit:
+        adata.var["highly_variable"] = adata.var["programme"] >= 0
+    fitted(adata, n_top_genes="auto")
+    later = adata.copy()
+    later.var["highly_variable"] = np.arange(1_200) < 100
+    fd.tl.stability(adata), fd.tl.stability(later)
+    assert adata.uns["facet"]["stability"].max() > 0.9
+    np.testing.assert_array_equal(later.uns["facet"]["stability"], adata.uns["facet"]["stability"])
+
+
+def test_stability_refuses_a_gene_mask_that_has_changed(counts):
+    counts.var["allowed"] = np.arange(300) < 250
+    fitted(counts, mask_var="allowed").var["allowed"] = np.arange(300) < 150
+    with pytest.raises(fd.FacetError, match="changed since the fit"):
+        fd.tl.stability(counts)
+
+
+def test_scores_that_were_restored_still_allow_stability(counts):
+    scores = fitted(counts).obsm.pop("X_facet")
+    fd.tl.project(counts, counts)
+    fd.tl.stability(counts)
+    np.testing.assert_array_equal(counts.obsm["X_facet"], scores)
+    assert counts.uns["facet"]["stability"].max() > 0.9

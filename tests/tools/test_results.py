@@ -5,6 +5,7 @@ from functools import partial
 from pathlib import Path
 
 import anndata as ad
+import dask.array as da
 import numpy as np
 import pandas as pd
 import pytest
@@ -52,7 +53,9 @@ def test_a_stored_result_means_the_same(counts, suffix, reader, tmp_path):
     stored = read[reader](path)
     assert reader == "read_lazy" or stored.X is None
     pd.testing.assert_frame_equal(fd.get.genes(stored), fd.get.genes(counts))
-    assert_same_fit(fd.tl.project(counts, stored, copy=True), counts, 0)
+    assert_same_fit(
+        fd.tl.project(ad.AnnData(counts.X, counts.obs, counts.var), stored, copy=True), counts, 0
+    )
     assert_same_fit(fd.tl.facet(counts, **stored.uns["facet"]["params"], copy=True), counts, 0)
 
 
@@ -251,3 +254,12 @@ def test_deleted_scores_come_back_as_the_message_says(counts):
 def test_an_empty_choice_of_programmes_is_explained(expected):
     with pytest.raises(fd.FacetError, match="list of programmes is empty"):
         fd.pl.loadings(expected, [])
+
+
+def test_associations_load_lazy_scores_once(expected):
+    adata, loads = expected.copy(), []
+    scores = da.from_array(adata.obsm["X_facet"])
+    adata.obsm["X_facet"] = scores.map_blocks(lambda b: loads.append(1) or b, meta=np.empty((0, 0)))
+    found = fd.get.associations(adata, "cell_type")
+    assert loads == [1]
+    pd.testing.assert_frame_equal(found, fd.get.associations(expected, "cell_type"))

@@ -27,7 +27,7 @@ _SYMBOL_COLUMNS = (
 _ID_COLUMNS = ("gene_ids", "gene_id", "feature_id", "ensembl_id", "ensembl", "Accession")
 _FAMILIES = {
     "mito": r"mt[-:].+",
-    "ribo": r"rp[ls]\d+[axyl]?\d?|rplp[012]|rpsa",
+    "ribo": r"rp[ls]\d+[axyl]{0,2}\d?|rplp[012]|rpsa",
     "hemoglobin": r"hb[abdegmqz]\d?(-\w+)?",
 }
 

@@ -82,18 +82,17 @@ class Result:
         return dict(self.entries["params"])
 
     @property
+    def reading(self) -> Mapping[str, Any]:
+        """The `layer`, `use_raw` and `normalize` with which these cells were scored."""
+        return dict(self.entries.get("projection", self.params))
+
+    @property
     def warnings(self) -> list[str]:
         return [str(self.entries["warnings"][k]) for k in sorted(self.entries["warnings"], key=int)]
 
     @property
     def scores(self) -> NDArray[Any]:
-        key = self.entries["scores_key"]
-        if key not in self.adata.obsm:
-            raise FacetError(
-                f"The scores in obsm[{key!r}] are gone. Get them back with `fd.tl.project`, "
-                "with these data as the reference too."
-            )
-        return np.asarray(self.adata.obsm[key])
+        return slot_of(self.adata, "obsm", self.entries["scores_key"])
 
     @property
     def loadings(self) -> Floats:
@@ -128,6 +127,16 @@ class Result:
         """Where the model's genes are in another `var`, or -1."""
         labellings = [self.labels(kind).tolist() for kind in ("genes", "identifiers", "symbols")]
         return genes.match(labellings, np.asarray(self.entries["model"]["repeated"]), var)
+
+
+def slot_of(adata: AnnData, slot: str, key: str) -> NDArray[Any]:
+    """A result's array in `obsm` or `varm`, in memory."""
+    if key not in getattr(adata, slot):
+        raise FacetError(
+            f"{slot}[{key!r}] is gone. Get it back with `fd.tl.project`, with these data as the "
+            "reference too."
+        )
+    return np.asarray(getattr(adata, slot)[key])
 
 
 def result_keys(adata: AnnData) -> list[str]:

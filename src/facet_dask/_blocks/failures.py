@@ -14,6 +14,10 @@ class MissingInputError(FileNotFoundError, FacetError):
     """There is nothing at the path."""
 
 
+class InUseError(FacetError):
+    """Another program holds the file's lock."""
+
+
 def unmasked(error: Exception) -> Exception:
     """fsspec reports any refusal by a web server as a missing file, caused by that refusal."""
     cause: Any = error.__cause__
@@ -34,15 +38,16 @@ def explained(error: Exception, what: str, cause: str) -> FacetError:
     """The error to raise for a failure to read `what`. `cause` is its text, free of secrets."""
     if isinstance(error, FileNotFoundError):
         return MissingInputError(f"Cannot find {what}. Check the path.")
+    failure = f"Cannot read {what}: {cause.rstrip('.')}."
     if isinstance(error, BlockingIOError):
-        remedy = (
-            "Another program has it open for writing. Close it there, or, if the file system "
-            "has no locks, set HDF5_USE_FILE_LOCKING=FALSE."
+        return InUseError(
+            f"{failure} Another program has it open for writing. Close it there, or, if the file "
+            "system has no locks, set HDF5_USE_FILE_LOCKING=FALSE."
         )
-    elif isinstance(error, PermissionError) or getattr(error, "status", None) in {401, 403}:
+    if isinstance(error, PermissionError) or getattr(error, "status", None) in {401, 403}:
         remedy = "Check its permissions, or the storage options."
     elif isinstance(error, ImportError):
         remedy = "Install the package that is named."
     else:
         remedy = "It may be truncated, damaged or of another format. Copy or write it again."
-    return FacetError(f"Cannot read {what}: {cause.rstrip('.')}. {remedy}")
+    return FacetError(f"{failure} {remedy}")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import click
 
 import facet_dask
-from facet_dask.cli import _batch, _demo, _fit, _tools
+from facet_dask.cli import _batch, _convert, _demo, _fit, _tools
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -26,6 +26,6 @@ for _command in (
     _tools.project,
     _tools.report,
     _tools.export,
-    _tools.convert,
+    _convert.convert,
 ):
     main.add_command(_command)

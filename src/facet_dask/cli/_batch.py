@@ -51,7 +51,7 @@ def batch(**values: Any) -> None:
 
     from facet_dask._blocks.location import Location
     from facet_dask.batch import fit_each, fit_jointly
-    from facet_dask.io._atomic import check_writable, refuse_overlap
+    from facet_dask.io._atomic import check_writable, refuse_foreign, refuse_overlap
     from facet_dask.report import page_beside
 
     storage = values["storage_options"]
@@ -60,11 +60,14 @@ def batch(**values: Any) -> None:
     refuse_overlap(summary, map(Location.of, values["inputs"]))
     runs = _runs(folder, values)
     check_writable(summary)
+    if not values["overwrite"]:
+        refuse_foreign(summary, "variance_ratio")
 
     def report(run: Run) -> None:
         if values["report"]:
             result = fd.read(run.target.url, storage_options=storage)
-            fd.write_report(result, page_beside(run.target), storage_options=storage)
+            page = page_beside(run.target, overwrite=run.overwrite)
+            fd.write_report(result, page, storage_options=storage)
 
     with machine(values) as resources:
         shared: Any = {
@@ -83,7 +86,8 @@ def batch(**values: Any) -> None:
     table = pd.DataFrame(map(asdict, outcomes))
     table["message"] = table["message"].map(in_flags)
     fd.export(table, summary.url, storage_options=storage)
-    print_table(table.assign(name=list(runs))[["name", "status", "n_cells", "seconds", "message"]])
+    table["output"] = [run.target.name for run in runs.values()]
+    print_table(table[["output", "status", "n_cells", "seconds", "message"]])
     if failed := [outcome.input for outcome in outcomes if outcome.status == "failed"]:
         raise FacetError(
             f"{len(failed)} of {len(runs)} inputs failed: {some(failed)}. See {summary}."
@@ -93,8 +97,11 @@ def batch(**values: Any) -> None:
 def _runs(folder: Location, values: dict[str, Any]) -> dict[str, Run]:
     from facet_dask._blocks.location import Location
     from facet_dask.cli._manifest import entries, expand
-    from facet_dask.io._names import distinct_names, safe_name
+    from facet_dask.io._names import distinct_names, safe_name, with_digest
     from facet_dask.runs import Run
+
+    def output(name: str) -> Location:
+        return replace(folder, url=f"{folder.url}/{name}.facet.{values['format']}")
 
     def is_output(file: Location) -> bool:
         is_ours = ".facet." in file.name or file.url == f"{folder.url}/{_SUMMARY}"
@@ -114,11 +121,14 @@ def _runs(folder: Location, values: dict[str, Any]) -> dict[str, Run]:
             raise FacetError(
                 f"Two inputs would both be named {name!r}. Give each its own `name` in a manifest."
             )
-        runs[name] = Run(
+        run = Run(
             entry.source,
-            replace(folder, url=f"{folder.url}/{name}.facet.{values['format']}"),
+            output(name),
             given(values, options.FIT) | entry.options,
             stability=bool(values["stability"]),
             overwrite=bool(values["overwrite"]),
         )
+        # A derived name steps aside if the result of another input has it.
+        taken = not entry.name and run.stored().get("input") not in {None, repr(run.source)}
+        runs[name] = replace(run, target=output(with_digest(name, run.source))) if taken else run
     return runs

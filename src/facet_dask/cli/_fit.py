@@ -11,7 +11,7 @@ from facet_dask.cli import _options as options
 from facet_dask.cli._command import Command, machine, read_input
 from facet_dask.cli._console import print_programmes, print_table
 from facet_dask.cli._options import given, option
-from facet_dask.errors import FacetError, logger
+from facet_dask.errors import logger
 
 
 @click.command(
@@ -59,8 +59,9 @@ def run(**values: Any) -> None:
         given(values, [*options.FIT, options.KEY_ADDED]),
         **{name: bool(values[name]) for name in ("stability", "inplace", "overwrite")},
     )
-    page = None if values["report"] is None else values["report"] or page_beside(job.target)
     job.check()
+    if (page := values["report"]) == "":
+        page = page_beside(job.target, overwrite=job.overwrite)
     if page:
         check_page(Location.of(page, values["storage_options"]))
     if not source.remote:  # Before a cluster is started for nothing.
@@ -100,12 +101,12 @@ def tune(**values: Any) -> None:
     """Compare numbers of programmes and of genes, and recommend one setting."""
     from facet_dask._blocks.location import Location
     from facet_dask.io._atomic import check_writable, refuse_overlap
+    from facet_dask.io._export import delimiter_of
 
     if values["output"]:
         target = Location.of(values["output"])
         refuse_overlap(target, [Location.of(values["input"])])
-        if not target.name.lower().endswith((".csv", ".tsv")):
-            raise FacetError(f"The output {target} must end in .csv or .tsv.")
+        delimiter_of(target)
         check_writable(target)
     adata = read_input(values["input"], values)
     with machine(values) as resources:

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 _PATH_COLUMNS = ("input", "path", "file")
 _OPTIONS = {option.name: option for option in FIT}
-_TITLE_ROWS = 20
+_TITLE_ROWS, _MOST_COLUMNS = 20, 100
 
 
 class Entry(NamedTuple):
@@ -62,12 +62,19 @@ def _header(location: Location) -> Row | None:
 
     def search() -> Row | None:
         with open_rows(location) as rows:
-            top = islice(rows, _TITLE_ROWS)
-            return next((r for r in top if set(map(_keyword, r.fields)) & {*_PATH_COLUMNS}), None)
+            return next(filter(_is_header, islice(rows, _TITLE_ROWS)), None)
 
-    with suppress(FileNotFoundError):  # It then fails as one input among the others.
+    with suppress(FacetError):  # It then fails as one input among the others.
         return location.attempt(search) if TABLE_SUFFIX.search(location.name) else None
     return None
+
+
+def _is_header(row: Row) -> bool:
+    """`path` is also a gene of the fly. Its row in a table has counts, or is far too long."""
+    words = list(filter(None, map(_keyword, row.fields)))
+    has_counts = any(word.replace(".", "").isdigit() for word in words)
+    has_paths = any(word in _PATH_COLUMNS for word in words)
+    return has_paths and not has_counts and len(words) <= _MOST_COLUMNS
 
 
 def _manifest(location: Location, header: Row) -> Iterator[Entry]:

@@ -1,4 +1,4 @@
-"""Commands that work from a result, and `convert`."""
+"""Commands that work from a result."""
 
 from __future__ import annotations
 
@@ -88,45 +88,18 @@ def report(**values: Any) -> None:
 )
 def export(**values: Any) -> None:
     """Write a table of RESULT for a spreadsheet or another tool."""
+    from facet_dask._annotated.results import Result
+    from facet_dask._blocks.location import Location
+    from facet_dask.io._atomic import refuse_overlap
+
     table, key = values["table"], values["key"]
     if table == "enrichment" and not values["gene_sets"]:
         raise click.UsageError("--table enrichment needs --gene-sets.")
     data = read_input(values["result"], values)
+    inputs = Result.of(data, key).entries.get("input"), values["gene_sets"]
+    refuse_overlap(Location.of(values["output"]), map(Location.of, filter(None, inputs)))
     if table != "genes":
         make = fd.tl.correlate if table == "correlations" else getattr(fd.get, table)
         extra = {"programmes": "obs", "associations": "obs", "enrichment": "gene_sets"}.get(table)
         data = make(data, key=key, **({extra: values[extra]} if extra else {}))
     fd.export(data, values["output"], key=key, storage_options=values["storage_options"])
-
-
-@click.command(
-    cls=Command,
-    params=[
-        click.Argument(["inputs"], nargs=-1, required=True, metavar="INPUT..."),
-        options.output("The .zarr store."),
-        *options.READING,
-        option("--overwrite", "Replace an existing output.", bool),
-        options.STORAGE,
-    ],
-)
-def convert(**values: Any) -> None:
-    """Write INPUT as the Zarr store that is read fastest.
-
-    Several inputs are stacked, with all their genes, and a column `file` in obs.
-    """
-    from facet_dask._blocks.location import Location
-    from facet_dask.io._atomic import refuse_overlap
-
-    inputs, storage = values["inputs"], values["storage_options"]
-    target = Location.of(values["output"], storage)
-    refuse_overlap(target, map(Location.of, inputs))
-    if len(inputs) == 1:
-        adata = read_input(inputs[0], values)
-    else:
-        adata = fd.read_joint(
-            inputs, join="outer", **given(values, [*options.READING, options.STORAGE])
-        )
-    fd.convert(
-        adata, values["output"], overwrite=bool(values["overwrite"]), storage_options=storage
-    )
-    logger.info("Wrote %d cells x %d genes to %s.", *adata.shape, target)

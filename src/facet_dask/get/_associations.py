@@ -38,6 +38,7 @@ def associations(adata: AnnData, obs: str | Iterable[str], *, key: str = "facet"
     variance that the whole column explains). A numeric column has one row, with `r2` alone.
     """
     result, tables = Result.of(adata, key), []
+    all_scores = result.scores
     for name in as_names(obs):
         values = column(adata.obs, name, "obs")
         known = values.notna().to_numpy()
@@ -47,7 +48,7 @@ def associations(adata: AnnData, obs: str | Iterable[str], *, key: str = "facet"
         if not is_numeric(values):
             values = values.astype("category").cat.remove_unused_categories()
         for component, programme in enumerate(result.names):
-            scores = result.scores[known, component].astype(np.float64)
+            scores = all_scores[known, component].astype(np.float64)
             found = (
                 _with_numbers(scores, values)
                 if is_numeric(values)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import anndata as ad
 
+from facet_dask._annotated.storing import ALIGNED_SLOTS
 from facet_dask._blocks.dispatch import lazy_matrix, location_of
 from facet_dask._blocks.stored import stored_matrix
 from facet_dask.errors import FacetError, warn
@@ -14,7 +15,6 @@ from facet_dask.errors import FacetError, warn
 if TYPE_CHECKING:
     from facet_dask._blocks.location import Location
 
-ALIGNED_SLOTS = ("obsm", "varm", "obsp", "varp")
 _LARGEST_LOADED = 256e6
 
 
@@ -26,7 +26,7 @@ def read_anndata(location: Location, root: Any) -> ad.AnnData:
         # An HDF5 link can lead to another file, and the element's name is its name there.
         return lazy_matrix(stored_matrix(location_of(element) or location, element))
 
-    if hasattr(root["obs"], "dtype"):
+    if predates_encodings(root):
         parts, raw = _before_encodings(location)
     else:
         parts = {name: _element(location, root, name) for name in ("obs", "var")}
@@ -43,8 +43,13 @@ def read_anndata(location: Location, root: Any) -> ad.AnnData:
     )
 
 
+def predates_encodings(root: Any) -> bool:
+    """Whether the file is from anndata 0.6 or earlier, in which `obs` is one array."""
+    return hasattr(root["obs"], "dtype")
+
+
 def _before_encodings(location: Location) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The annotations of a file from anndata 0.6 or earlier, which only its own reader knows."""
+    """The annotations of such a file, which only anndata's own reader knows."""
     if location.remote or location.is_zarr:
         raise FacetError(
             f"{location} is from anndata 0.6 or earlier. Copy it to a local h5ad file."

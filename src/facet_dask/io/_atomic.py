@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from collections.abc import Iterable, Iterator
 
 
-def refuse_overlap(target: Location, inputs: Iterable[Location]) -> None:
+def refuse_overlap(target: Location, inputs: Iterable[Location], hint: str = "") -> None:
     """Refuse an output that is an input, lies inside a Zarr one, or would swallow one."""
 
     def resolved(location: Location) -> Path:
@@ -33,8 +33,8 @@ def refuse_overlap(target: Location, inputs: Iterable[Location]) -> None:
             or (source.is_zarr and ours.is_relative_to(theirs))
         ):
             raise FacetError(
-                f"The output {target} would overwrite the input {source}. Choose another path, "
-                "or add the results to the input with `inplace`."
+                f"The output {target} would overwrite the input {source}. "
+                f"Choose another path.{hint}"
             )
 
 
@@ -47,6 +47,20 @@ def is_occupied(target: Location) -> bool:
         return bool(fs.exists(path) and (fs.ls(path) if fs.isdir(path) else fs.size(path)))
 
     return target.attempt(look)
+
+
+def refuse_foreign(target: Location, mark: str) -> None:
+    """Spare a text file that the user did not name, unless `mark` near its top shows it is ours."""
+
+    def top() -> bytes:
+        fs, path = target.filesystem()
+        return bytes(fs.head(path, 1024))
+
+    if is_occupied(target) and mark.encode() not in target.attempt(top):
+        raise FacetError(
+            f"{target} exists, and facet-dask did not write it. Move it, or replace it with "
+            "`overwrite`."
+        )
 
 
 def check_writable(target: Location) -> None:

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
     from anndata import AnnData
 
+_DELIMITERS = {".csv": ",", ".tsv": "\t"}
 _FORMULA = re.compile(r"\s*[=+\-@]")
 
 
@@ -46,21 +47,22 @@ def export(
         Passed to fsspec for a URL.
     """
     target = Location.of(path, storage_options)
-    suffix = Path(target.name).suffix.lower()
-    if suffix == ".gmt" and not isinstance(data, pd.DataFrame):
-        write_text(target, _gmt(data, key))
-    elif suffix in {".csv", ".tsv"}:
-        if not isinstance(data, pd.DataFrame):
-            table = get.genes(data, key=key)
-            data = table.assign(programme=Result.of(data, key).names[table["component"]])
-        write_text(target, delimited(data, "," if suffix == ".csv" else "\t"))
-    else:
-        raise FacetError(
-            f"The output {target} must end in .csv or .tsv, or, for a result, in .gmt."
-        )
+    if not isinstance(data, pd.DataFrame):
+        if target.name.lower().endswith(".gmt"):
+            write_text(target, _gmt(data, key))
+            return
+        table = get.genes(data, key=key)
+        data = table.assign(programme=Result.of(data, key).names[table["component"]])
+    write_text(target, _delimited(data, delimiter_of(target)))
 
 
-def delimited(table: pd.DataFrame, delimiter: str = ",") -> str:
+def delimiter_of(target: Location) -> str:
+    if delimiter := _DELIMITERS.get(Path(target.name).suffix.lower()):
+        return delimiter
+    raise FacetError(f"The output {target} must end in .csv or .tsv, or, for gene sets, in .gmt.")
+
+
+def _delimited(table: pd.DataFrame, delimiter: str) -> str:
     def as_text(value: Any) -> Any:
         return f"'{value}" if isinstance(value, str) and _FORMULA.match(value) else value
 

@@ -14,15 +14,16 @@ from typing import TYPE_CHECKING, Any
 import anndata as ad
 import h5py
 
-from facet_dask._annotated.results import Result, result_keys
+from facet_dask._annotated.results import Result, slot_of
 from facet_dask._blocks.location import Location
 from facet_dask._blocks.scratch import scratch_folder
 from facet_dask.errors import FacetError
+from facet_dask.io._anndata import predates_encodings
 from facet_dask.io._atomic import swap_folder, writing
 from facet_dask.io._stores import anndata_writing, new_store
 
 if TYPE_CHECKING:
-    from collections.abc import Mapping
+    from collections.abc import Iterable, Mapping
 
     Elements = Mapping[str, Mapping[str, Any]]
 
@@ -33,7 +34,7 @@ def check_inplace(target: Location) -> None:
     """Refuse a file to which results cannot be added."""
     if not target.remote and target.name.lower().endswith((".h5ad", ".zarr")):
         with target.open() as root:
-            if "obs" in root and not hasattr(root["obs"], "dtype"):
+            if "obs" in root and not predates_encodings(root):
                 return
     raise FacetError(
         f"`inplace` needs a local .h5ad or .zarr from anndata 0.7 or later, and {target} is not "
@@ -41,7 +42,7 @@ def check_inplace(target: Location) -> None:
     )
 
 
-def add_results(adata: ad.AnnData, target: Location) -> None:
+def add_results(adata: ad.AnnData, keys: Iterable[str], target: Location) -> None:
     check_inplace(target)
     with target.open() as root:
         for axis in ("obs", "var"):
@@ -51,10 +52,10 @@ def add_results(adata: ad.AnnData, target: Location) -> None:
                     f"{target} has other {axis}_names than these data, or another order. Write "
                     "the results to a new file."
                 )
-    results = {key: Result.of(adata, key) for key in result_keys(adata) or ["facet"]}
-    elements = {
+    results = {key: Result.of(adata, key) for key in keys}
+    elements: Elements = {
         "obsm": {result.entries["scores_key"]: result.scores for result in results.values()},
-        "varm": {key: adata.varm[key] for key in results},
+        "varm": {key: slot_of(adata, "varm", key) for key in results},
         "uns": {key: result.entries for key, result in results.items()},
     }
     with writing(target):

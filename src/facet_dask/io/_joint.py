@@ -70,6 +70,8 @@ def stack(
             )
     tables = [matrix.var for matrix in matrices.values()]
     var = pd.concat(tables).groupby(level=0, sort=False).first()
+    # One file's own selection says nothing of the others.
+    var = var.drop(columns="highly_variable", errors="ignore")
     if join == "inner":
         shared = reduce(lambda kept, table: kept[kept.isin(table.index)], tables, var.index)
         if 2 * len(shared) < min(map(len, tables)):
@@ -79,8 +81,7 @@ def stack(
             )
         if len(shared) < len(var):
             logger.warning("Using the %d genes that all files have, of %d.", len(shared), len(var))
-        # One file's own selection says nothing of the others.
-        var = var.loc[shared].drop(columns="highly_variable", errors="ignore")
+        var = var.loc[shared]
     sources = [
         m.source
         if m.var.index.equals(var.index)
@@ -98,6 +99,12 @@ def stack(
 
 def _storable(table: pd.DataFrame) -> pd.DataFrame:
     """Make columns that only some files have, or that they type differently, writable."""
-    mixed = [name for name, values in table.items() if values.dtype == object]
-    text = {n: table[n].map(str, na_action="ignore").astype("category") for n in mixed}
-    return table.assign(**text)
+
+    def typed(values: pd.Series) -> pd.Series:
+        if pd.api.types.infer_dtype(values) == "boolean":
+            return values.astype("boolean")
+        return values.map(str, na_action="ignore").astype("category")
+
+    return table.assign(
+        **{n: typed(values) for n, values in table.items() if values.dtype == object}
+    )

@@ -11,8 +11,8 @@ import anndata as ad
 import dask
 from anndata.experimental.backed import Dataset2D
 
+from facet_dask._annotated.storing import ALIGNED_SLOTS
 from facet_dask._blocks.scope import process_wide
-from facet_dask.io._anndata import ALIGNED_SLOTS
 
 if TYPE_CHECKING:
     from collections.abc import Iterator

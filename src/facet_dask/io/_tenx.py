@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 from contextlib import ExitStack
+from dataclasses import replace
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
     from facet_dask._core.types import Mask
 
 MAX_MTX_VALUES = 2_000_000_000
+_LABELS_FILE = re.compile(r"(barcodes|features|genes)\.tsv(\.gz)?$")
 _MATRIX_FILE = re.compile(r"(?P<prefix>.*?)(matrix)?\.mtx(\.gz)?", re.I)
 
 
@@ -113,6 +115,17 @@ def read_10x_mtx(location: Location) -> ad.AnnData:
     )
     keep = _genes_only(var)
     return _assemble(counts if keep.all() else counts[:, keep], barcodes, var[keep])
+
+
+def with_labels(location: Location) -> list[Location]:
+    """The input, and for a Matrix Market file the lists of genes and barcodes beside it."""
+    if ".mtx" not in location.name:
+        return [location]
+    folder = replace(location, url=os.path.dirname(location.url))
+    fs, path = folder.attempt(folder.filesystem)
+    names = sorted(map(os.path.basename, folder.attempt(lambda: fs.ls(path, detail=False))))
+    labels = filter(_LABELS_FILE.search, names)
+    return [location, *(replace(location, url=f"{folder.url}/{name}") for name in labels)]
 
 
 def _forward_only(file: Any) -> Any:

@@ -6,7 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 import anndata as ad
 
+from facet_dask._annotated.results import result_keys
 from facet_dask._blocks.dispatch import files_behind
+from facet_dask._blocks.failures import InUseError
 from facet_dask._blocks.location import Location
 from facet_dask.errors import FacetError
 from facet_dask.io._atomic import check_writable, is_occupied, refuse_overlap, staged
@@ -16,6 +18,8 @@ from facet_dask.io._stores import annotations_of, new_store
 if TYPE_CHECKING:
     import os
     from collections.abc import Iterable, Mapping
+
+_INPLACE_HINT = " `run` and `fd.write` can also add results to it, with `inplace`."
 
 
 def write(
@@ -46,7 +50,7 @@ def write(
     """
     target = Location.of(path, storage_options)
     if inplace:
-        add_results(adata, target)
+        add_results(adata, result_keys(adata) or ["facet"], target)
         return
     check_output(target, inputs_of(adata), overwrite=overwrite)
     with staged(target, folder=target.is_zarr) as draft, new_store(draft) as root:
@@ -55,13 +59,13 @@ def write(
 
 def check_output(target: Location, inputs: Iterable[Location], *, overwrite: bool) -> None:
     """Refuse an output that cannot be written, or whose writing would lose data."""
-    refuse_overlap(target, inputs)
+    refuse_overlap(target, inputs, _INPLACE_HINT)
     if not target.name.lower().endswith((".h5ad", ".zarr")):
         raise FacetError(f"The output {target} must end in .h5ad or .zarr.")
     if not overwrite and is_occupied(target) and not _is_result(target):
         raise FacetError(
             f"{target} exists, and is not an earlier result that could be replaced. Choose "
-            "another path, add the results to it with `inplace`, or replace it with `overwrite`."
+            f"another path, or replace it with `overwrite`.{_INPLACE_HINT}"
         )
     check_writable(target)
 
@@ -73,9 +77,9 @@ def _is_result(target: Location) -> bool:
             return not has_matrix and any(
                 f"uns/{k}/format_version" in root for k in root.get("uns", ())
             )
-    except FacetError as error:
-        if "open for writing" in str(error):
-            raise
+    except InUseError:
+        raise
+    except FacetError:
         return False
 
 

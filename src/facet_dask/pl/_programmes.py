@@ -72,7 +72,7 @@ def heatmap(
 ) -> Axes | None:
     """Each programme's mean score in each group of an `obs` column, in standard deviations."""
     result = Result.of(adata, key)
-    groups = pd.Categorical(column(adata.obs, groupby, "groupby"))
+    groups = pd.Categorical(column(adata.obs, groupby, "groupby")).remove_unused_categories()
     if not 0 < len(groups.categories) <= MAX_GROUPS:
         raise FacetError(
             f"`groupby` must have 1 to {MAX_GROUPS} groups, not {len(groups.categories):,}."

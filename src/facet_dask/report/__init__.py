@@ -5,6 +5,7 @@ from __future__ import annotations
 import base64
 import io
 import threading
+from dataclasses import replace
 from importlib.metadata import version
 from typing import TYPE_CHECKING, Any
 
@@ -16,7 +17,7 @@ from facet_dask._annotated.results import Result
 from facet_dask._blocks.location import Location
 from facet_dask._core.components import STABLE
 from facet_dask.errors import FacetError, logger
-from facet_dask.io._atomic import check_writable
+from facet_dask.io._atomic import check_writable, refuse_foreign
 from facet_dask.io._export import write_text
 from facet_dask.pl._style import CONVERGENCE_SIZE, MAX_GROUPS, bars_size, heatmap_size
 
@@ -104,9 +105,12 @@ def check_page(target: Location) -> None:
     check_writable(target)
 
 
-def page_beside(result: Location) -> str:
-    """The default path of a result's report."""
-    return f"{result.url.rpartition('.')[0]}.html"
+def page_beside(result: Location, *, overwrite: bool) -> str:
+    """The default path of a result's report. A page of the user's own may be there."""
+    page = replace(result, url=f"{result.url.rpartition('.')[0]}.html")
+    if not overwrite:
+        refuse_foreign(page, "<title>Gene programmes</title>")
+    return page.url
 
 
 def _label_columns(adata: AnnData) -> list[str]:

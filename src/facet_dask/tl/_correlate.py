@@ -50,10 +50,11 @@ def correlate(
     per programme. A constant gene has correlation zero.
     """
     result = Result.of(adata, key)
-    read = result.entries.get("projection", result.params)
+    read = result.reading
     matrix = Matrix.choose(adata, read.get("layer"), bool(read["use_raw"]))
     n_cells, n_genes = matrix.source.shape
-    scores = result.scores - result.scores.mean(axis=0, dtype=np.float64)
+    scores = result.scores.astype(np.float64)
+    scores -= scores.mean(axis=0)
     design = Design(tuple(Term(values) for values in scores.T))
     target_sum = float(result.params["target_sum"])
     expression = Expression(Curve.LOG1P, target_sum) if read["normalize"] else Expression()

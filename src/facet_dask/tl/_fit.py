@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import pandas as pd
 
+from facet_dask._annotated.describing import describe_ascent, describe_fit
 from facet_dask._annotated.request import Request
-from facet_dask._annotated.storing import check_key, describe_ascent, describe_fit, store
+from facet_dask._annotated.storing import check_key, store
 from facet_dask.fit import expected_genes, facet_demand, fit_aspca, fit_facet, prepare
 from facet_dask.plan import make_plan
 from facet_dask.sparsity_path import path_table, path_values

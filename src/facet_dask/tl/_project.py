@@ -90,13 +90,12 @@ def project(
         warn(concern)
 
     entries = deepcopy(dict(result.entries))
-    entries |= {
-        "coverage": coverage,
-        "missing_genes": text(result.labels("genes")[columns < 0]),
-        "projection": {"use_raw": use_raw, "normalize": expression.target_sum > 0}
-        | ({} if layer is None else {"layer": layer}),
-        "warnings": {str(i): concern for i, concern in enumerate(concerns)},
-    }
+    entries |= {"coverage": coverage, "missing_genes": text(result.labels("genes")[columns < 0])}
+    read = {"layer": layer, "use_raw": use_raw, "normalize": expression.target_sum > 0}
+    as_before = read == {name: result.reading.get(name) for name in read} and columns.min() >= 0
+    if not (reference is adata and as_before):  # Such cells only get their scores back.
+        entries["projection"] = {name: value for name, value in read.items() if value is not None}
+        entries["warnings"] = {str(i): concern for i, concern in enumerate(concerns)}
     method = str(entries["method"])
     if key_added is None and entries["scores_key"] == key:
         key_added = key

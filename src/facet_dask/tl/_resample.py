@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from itertools import product
 from typing import TYPE_CHECKING, Any
 
@@ -72,11 +73,8 @@ def stability(
     result = Result.of(adata, key)
     if result.entries["method"] != "facet" or "projection" in result.entries:
         raise FacetError("Stability needs the cells and the result of `fd.tl.facet` itself.")
-    request = Request.of(adata, {**result.params, "client": client, "memory_limit": memory_limit})
-    positions, names = result.model.transform.genes, request.matrix.var.index
-    same_genes = positions.max() < len(names) and (names[positions] == result.labels("genes")).all()
-    if not same_genes or request.data.n_cells != result.entries["n_cells"]:
-        raise FacetError("The cells or genes have changed since the fit. Run `fd.tl.facet` again.")
+    request = _as_fitted(result, client=client, memory_limit=memory_limit)
+    positions, n_columns = result.model.transform.genes, request.data.source.shape[1]
     method, generator = request.method(), np.random.default_rng(seed_of(rng))
     union, pairs = on_halves(
         request.data,
@@ -90,12 +88,30 @@ def stability(
     reference = result.model.wide_loadings()[union]
     matched = np.array([[half[:, pair_up(reference, half)[1]] for half in pair] for pair in pairs])
     cosines = np.abs(np.einsum("sgj,sgj->sj", matched[:, 0], matched[:, 1]))
-    frequency = np.zeros((len(names), reference.shape[1]))
+    frequency = np.zeros((n_columns, reference.shape[1]))
     frequency[union] = (matched != 0).mean(axis=(0, 1))
     stable = np.minimum(cosines.mean(axis=0), 1) * reference.any(axis=0)
     amend(
         adata, key, stability=stable, gene_frequency=frequency[positions], n_refits=2 * len(pairs)
     )
+
+
+def _as_fitted(result: Result, **resources: Any) -> Request:
+    """The request of the fit. `var["highly_variable"]` may have come or changed since."""
+    entries, model = result.entries, result.model.transform
+    n_top_genes = len(entries["genes"]) if entries["ranked"] else "all"
+    request = Request.of(result.adata, {**result.params, "n_top_genes": n_top_genes, **resources})
+    data, names = request.data, request.matrix.var.index.astype(str)
+    if not entries["ranked"]:
+        data = replace(data, eligible=data.eligible & names.isin(entries["genes"]))
+    if (
+        len(names) != model.n_columns
+        or (names[model.genes] != result.labels("genes")).any()
+        or data.n_cells != entries["n_cells"]
+        or (entries["ranked"] and data.n_candidates != entries["n_eligible_genes"])
+    ):
+        raise FacetError("The cells or genes have changed since the fit. Run `fd.tl.facet` again.")
+    return replace(request, data=data)
 
 
 def tune(
