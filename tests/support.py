@@ -25,6 +25,7 @@ from scipy import sparse
 import facet_dask as fd
 from facet_dask.cli import main
 
+STAGES = ("counts", "logged", "scaled")
 SMALL = {"n_comps": 4, "genes_per_comp": 12, "n_top_genes": 100}
 SMALL_FLAGS = ["-n", "4", "-k", "12", "--n-top-genes", "100"]
 
@@ -81,6 +82,12 @@ def cli(*arguments, ok=True):
 
 def with_matrix(adata, matrix):
     return ad.AnnData(matrix, obs=adata.obs.copy(), var=adata.var.copy())
+
+
+def at_stage(counts, stage):
+    """The counts as they are, logged, or logged and scaled."""
+    logged = reference.logged(counts.X)
+    return with_matrix(counts, (counts.X, logged, reference.prepared(logged))[STAGES.index(stage)])
 
 
 def write_zarr(adata, path, *, zarr_format=3, **layout):

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
     from numpy.typing import NDArray
 
+    from facet_dask._blocks.census import Kind
     from facet_dask._blocks.covariance import StreamedCovariance
     from facet_dask._core.components import Components
     from facet_dask._core.decompose import Decomposition
@@ -29,7 +30,7 @@ if TYPE_CHECKING:
     from facet_dask._core.types import Indices
     from facet_dask.dataset import Dataset
     from facet_dask.plan import Resources
-    from facet_dask.preprocess import Kind, Preprocessing, Statistics
+    from facet_dask.preprocess import Preprocessing, Statistics
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,7 +58,7 @@ class Prepared:
         """Freeze the model, score the cells, and say what the user must hear."""
         engine = self.covariance.engine
         model = Model.freeze(self.covariance, components.loadings)
-        scores, n_empty = model.score(engine, np.float32)
+        scores, n_empty, _ = model.score(engine, np.float32)
         concerns = [*self.concerns, *concerns, *empty_cells(n_empty)]
         for concern in concerns:
             warn(concern)

@@ -7,11 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from facet_dask._blocks.sweeps import ScoreSweep
+from facet_dask._blocks.sweeps import Scored, ScoreSweep
 
 if TYPE_CHECKING:
-    from numpy.typing import NDArray
-
     from facet_dask._blocks.covariance import StreamedCovariance
     from facet_dask._blocks.engine import Engine
     from facet_dask._blocks.expression import Transform
@@ -53,8 +51,7 @@ class Model:
         loadings[self.transform.genes] = self.loadings
         return loadings
 
-    def score(self, engine: Engine, dtype: type[np.floating[Any]]) -> tuple[NDArray[Any], int]:
-        """Every cell's scores, and the number of cells that have none of the model's genes."""
+    def score(self, engine: Engine, dtype: type[np.floating[Any]]) -> Scored:
         baseline = self.regression @ self.loadings
         baseline[0] -= self.transform.shift @ self.loadings
         sweep = ScoreSweep(self.transform, self.loadings, baseline, dtype)

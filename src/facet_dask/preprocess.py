@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, Literal, TypeAlias
 
 import numpy as np
 
+from facet_dask._blocks.census import Census, Kind
 from facet_dask._blocks.covariance import StreamedCovariance
 from facet_dask._blocks.expression import Curve, Expression, Transform
-from facet_dask._blocks.sweeps import StatisticsSweep, value_range
+from facet_dask._blocks.sweeps import StatisticsSweep
 from facet_dask._core.method import check_choice, check_count, check_positive
 from facet_dask._core.selection import dispersion_ranks, excess_variance, top
 from facet_dask.errors import FacetError, logger, warn
@@ -19,35 +20,26 @@ if TYPE_CHECKING:
 
     from facet_dask._blocks.engine import Engine
     from facet_dask._core.selection import Moments
-    from facet_dask._core.types import Floats, Indices, Mask
+    from facet_dask._core.types import Indices, Mask
 
 Normalize: TypeAlias = Literal["auto", True, False]
 Selection: TypeAlias = Literal["variance", "dispersion"]
-Kind: TypeAlias = Literal["counts", "logged", "scaled", "unclear"]
 
 DEFAULT_TOP_GENES = 1_000
-_LARGEST_LOGARITHM = 20
 
 
-def kind_of(observed: Floats) -> Kind:
-    """What a matrix holds, judged by its `value_range`."""
-    negative, fractional, largest = observed
-    if negative:
-        return "scaled"
-    if not fractional:
-        return "counts"
-    return "logged" if largest <= _LARGEST_LOGARITHM else "unclear"
-
-
-def peek(engine: Engine) -> Floats:
-    """The `value_range` of the first block."""
+def peek(engine: Engine) -> Census:
+    """What the first block holds."""
     with engine.job.source.open() as read:
-        return value_range(read(*engine.job.edges[:2].tolist()))
+        return Census.of(read(*engine.job.edges[:2].tolist()))
 
 
 @dataclass(frozen=True, kw_only=True)
 class Preprocessing:
-    """How stored values become the matrix that is decomposed. With `raw`, they are only centred."""
+    """How stored values become the matrix that is decomposed. With `raw`, they are only centred.
+
+    `revisits` is for counts that were fitted before, and that scanpy may have logged since.
+    """
 
     normalize: Normalize = "auto"
     target_sum: float = 1e4
@@ -56,6 +48,7 @@ class Preprocessing:
     scale: bool = True
     max_value: float = 10
     raw: bool = False
+    revisits: bool = False
 
     def __post_init__(self) -> None:
         check_choice("normalize", self.normalize, Normalize)
@@ -77,6 +70,8 @@ class Preprocessing:
     def expression(self, kind: Kind) -> Expression:
         """What to do with such values, or an error if the options contradict them."""
         if self.normalize is True and kind in {"logged", "scaled"}:
+            if self.revisits:
+                return Expression()
             raise FacetError(
                 f"normalize=True needs counts, but these values are already {kind}. Choose the "
                 "counts with `layer` or `use_raw`, or pass normalize=False."
@@ -108,11 +103,14 @@ class Preprocessing:
     def measure(self, engine: Engine) -> Statistics:
         """The statistics pass. It is repeated only if the first block was misleading."""
         n_columns, n_groups = engine.job.source.shape[1], engine.job.cells.n_groups
-        kind: Kind = "unclear" if self.raw else kind_of(peek(engine))
+        kind: Kind = "unclear" if self.raw else peek(engine).kind
         while True:
             expressions = self._expressions(kind)
             sums = engine.run(StatisticsSweep(expressions, n_columns, n_groups))
-            kind = kind_of(sums["range"])
+            census = Census(*sums["census"])
+            if self.normalize == "auto":
+                census.refuse_mixture()
+            kind = census.kind
             if self._expressions(kind) == expressions:
                 break
         if not self.raw:

@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from facet_dask._core.types import Floats, Indices
     from facet_dask.dataset import Dataset
     from facet_dask.plan import Resources
-    from facet_dask.preprocess import Preprocessing
+    from facet_dask.preprocess import Preprocessing, Statistics
 
 _T = TypeVar("_T")
 _FOLDS = 8
@@ -115,10 +115,12 @@ def on_halves(
     folds: NDArray[Any],
     n_splits: int,
     rng: np.random.Generator,
+    check: Callable[[Statistics], None] = lambda _: None,
 ) -> tuple[Indices, list[tuple[_T, _T]]]:
     """Call `work` on each half and its complement, for up to `n_splits` different splits.
 
-    Returns the genes that any half selected, and the results in pairs.
+    `check` may refuse the data after the first pass. Returns the genes that any half selected,
+    and the results in pairs.
     """
     check_halves(data, preprocessing)
     n_folds, n_genes = int(folds.max()) + 1, expected_genes(data, preprocessing)
@@ -126,6 +128,7 @@ def on_halves(
     memberships = [side for split in _splits(n_folds, n_splits, rng) for side in split]
     with data.engine(demand_of(data, Demand.of_gram(n_genes, n_folds), 0), resources) as engine:
         statistics = preprocessing.measure(engine)
+        check(statistics)
         parts = [statistics.within(side, data.cells.n_batches) for side in memberships]
         selections = [part.select(data.eligible, data.forced) for part in parts]
         if min(map(len, selections)) == 0:

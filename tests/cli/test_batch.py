@@ -203,3 +203,16 @@ def test_a_file_of_the_user_in_the_output_folder_is_spared(counts, name):
     cli(*arguments, "--overwrite")
     cli(*arguments)
     assert summary()["status"].tolist() == ["skipped"]
+
+
+def test_a_joint_fit_spares_the_result_of_another_input(counts):
+    os.mkdir("other")
+    cli("batch", write_h5ad(counts[:100], "other/a.h5ad"), "-o", "out", *SMALL_FLAGS)
+    paths = write_h5ad(counts[:150], "a.h5ad"), write_h5ad(counts[150:], "b.h5ad")
+    cli("batch", *paths, "-o", "out", "--joint", *SMALL_FLAGS)
+    assert sorted(ad.read_h5ad(p).n_obs for p in Path("out").glob("*.h5ad")) == [100, 150, 250]
+
+
+def test_an_input_with_facet_in_its_name_is_fitted(counts, fits):
+    cli("batch", write_h5ad(counts, "x.facet.counts.h5ad"), "-o", ".", *SMALL_FLAGS)
+    assert fits == [400]

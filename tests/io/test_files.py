@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from itertools import combinations
 
 import anndata as ad
 import h5py
@@ -12,7 +13,9 @@ import pytest
 import reference
 from scipy import sparse
 from support import (
+    STAGES,
     assert_same_fit,
+    at_stage,
     fitted,
     with_matrix,
     write_10x_h5,
@@ -227,3 +230,45 @@ def test_joint_reading_equals_concatenation(counts, join, tmp_path, many_blocks)
     assert joint.n_vars == {"inner": 269, "outer": 300}[join]
     np.testing.assert_array_equal(joint.X.compute().toarray(), theirs.X.toarray())
     assert_same_fit(fitted(joint, batch_key="file"), fitted(theirs, batch_key="file"))
+
+
+@pytest.mark.parametrize("stages", list(combinations(STAGES, 2)), ids="-".join)
+def test_files_at_different_stages_are_not_fitted_or_scored_together(counts, stages, tmp_path):
+    parts = [at_stage(counts, stage)[n::2].copy() for n, stage in enumerate(stages)]
+    joint = fd.read_joint([write_h5ad(p, tmp_path / f"{n}.h5ad") for n, p in enumerate(parts)])
+    cause = "mixes {}.* 200 cells and {}.* 200 cells".format(*stages)
+    with pytest.raises(fd.FacetError, match=cause):
+        fitted(joint)
+    with pytest.raises(fd.FacetError, match=cause):
+        fd.tl.project(joint, fitted(parts[0]))
+    assert not fitted(joint, normalize=False).uns["facet"]["params"]["normalize"]
+
+
+def test_stacking_takes_genes_alone_and_keeps_a_column_named_file(counts, tmp_path):
+    typed, untyped = counts[:200, :290].copy(), counts[200:, 5:].copy()
+    typed.var["feature_types"] = ["Antibody Capture"] * 5 + ["Gene Expression"] * 285
+    typed.obs["file"] = "run1.fastq"
+    paths = write_h5ad(typed, tmp_path / "a.h5ad"), write_h5ad(untyped, tmp_path / "b.h5ad")
+    joint = fd.read_joint(paths, join="outer")
+    assert joint.var_names.tolist() == counts.var_names[5:].tolist()
+    assert fitted(joint).uns["facet"]["n_eligible_genes"] == 295
+    assert (joint.X.compute()[:200, :285] != typed.X[:, 5:]).nnz == 0
+    assert joint.obs.iloc[0][["file", "own_file"]].tolist() == ["a", "run1.fastq"]
+
+
+def test_half_precision_is_converted_to_a_store_that_opens(counts, expected, tmp_path):
+    fd.convert(with_matrix(counts, counts.X.toarray().astype(np.float16)), tmp_path / "a.zarr")
+    assert_same_fit(fitted(ad.read_zarr(tmp_path / "a.zarr")), expected)
+
+
+def test_a_result_uses_only_encodings_that_anndata_0_10_reads(counts, tmp_path):
+    counts.obs["barcode"] = pd.array(counts.obs_names, dtype="string")
+    counts.obsm["table"] = counts.obs[["barcode"]]
+    fd.write(fitted(counts), path := tmp_path / "a.h5ad")
+    encodings = set()
+    with h5py.File(path) as file:
+        file.visititems(lambda _, element: encodings.add(element.attrs["encoding-type"]))
+    assert encodings == {
+        *("dict", "dataframe", "categorical", "array", "string-array", "string", "numeric-scalar")
+    }
+    assert reopen(path).obs["barcode"].tolist() == counts.obs_names.tolist()

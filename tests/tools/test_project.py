@@ -1,9 +1,12 @@
+from itertools import permutations
+
 import anndata as ad
 import numpy as np
+import pandas as pd
 import pytest
 import reference
 from scipy import sparse
-from support import assert_same_fit, fitted, with_matrix
+from support import STAGES, assert_same_fit, at_stage, fitted, with_matrix
 
 import facet_dask as fd
 
@@ -79,3 +82,34 @@ def test_values_of_another_kind_need_a_word(counts, expected):
         np.testing.assert_allclose(
             scores_of(cells, model, normalize=normalize), model.obsm["X_facet"], atol=1e-4
         )
+
+
+@pytest.mark.parametrize("stages", list(permutations(STAGES, 2)), ids="-".join)
+def test_no_stage_passes_for_another(counts, stages):
+    model, cells = (at_stage(counts, stage) for stage in stages)
+    with pytest.raises(fd.FacetError, match="fitted on {} .* are {}".format(*stages)):
+        scores_of(cells, fitted(model))
+
+
+def test_counts_cannot_be_brought_to_a_scale_that_the_fit_did_not_make(counts):
+    per_cell = with_matrix(counts, np.expm1(reference.logged(counts.X)))
+    for model in (fitted(at_stage(counts, "scaled")), fitted(per_cell, normalize=False)):
+        with pytest.raises(fd.FacetError, match="new ones are counts"):
+            scores_of(counts, model)
+        with pytest.raises(fd.FacetError, match="cannot repeat"):
+            scores_of(counts, model, normalize=True)
+
+
+@pytest.mark.parametrize("dose", [0.1, 0.3, 7.0])
+def test_a_covariate_that_is_constant_in_the_fit_changes_no_score(counts, dose):
+    chosen = np.arange(400) < 370
+    counts.obs["dose"] = np.where(chosen, dose, 1.0)
+    plain = fitted(counts.copy(), mask_obs=chosen)
+    assert_same_fit(fitted(counts, mask_obs=chosen, covariates="dose"), plain, 1e-6)
+
+
+def test_a_gene_without_a_name_is_no_obstacle(counts, expected):
+    counts.var.index = pd.Index([None, *counts.var_names[1:]], dtype="string")
+    cells = counts.copy()
+    fd.tl.stability(fitted(counts))
+    np.testing.assert_array_equal(scores_of(cells, counts), expected.obsm["X_facet"])

@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 import reference
 from support import SMALL, fitted, simulated
@@ -117,3 +118,25 @@ def test_scores_that_were_restored_still_allow_stability(counts):
     fd.tl.stability(counts)
     np.testing.assert_array_equal(counts.obsm["X_facet"], scores)
     assert counts.uns["facet"]["stability"].max() > 0.9
+
+
+def test_stability_and_correlations_survive_logging_but_not_scaling(counts):
+    fd.tl.stability(fitted(counts))
+    stability, correlations = counts.uns["facet"]["stability"], fd.tl.correlate(counts)
+    logged = reference.logged(counts.X)
+    for values in (np.expm1(logged), logged):
+        counts.X = values
+        fd.tl.stability(counts)
+        np.testing.assert_allclose(counts.uns["facet"]["stability"], stability, atol=1e-3)
+        pd.testing.assert_frame_equal(fd.tl.correlate(counts), correlations, atol=1e-5)
+    counts.X = reference.prepared(counts.X)
+    with pytest.raises(fd.FacetError, match="changed since the fit"):
+        fd.tl.stability(counts)
+    with pytest.raises(fd.FacetError, match="has been scaled"):
+        fd.tl.correlate(counts)
+
+
+def test_stability_refuses_a_mask_on_cells_that_were_sorted_since(counts):
+    fitted(counts, mask_obs=np.arange(400) < 250)
+    with pytest.raises(fd.FacetError, match="changed since the fit"):
+        fd.tl.stability(counts[::-1].copy())

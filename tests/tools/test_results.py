@@ -263,3 +263,8 @@ def test_associations_load_lazy_scores_once(expected):
     found = fd.get.associations(adata, "cell_type")
     assert loads == [1]
     pd.testing.assert_frame_equal(found, fd.get.associations(expected, "cell_type"))
+
+
+def test_names_from_an_iterator_are_recorded(counts):
+    params = fitted(counts, exclude_genes=iter(["gene1", "gene2"])).uns["facet"]["params"]
+    assert params["exclude_genes"].tolist() == ["gene1", "gene2"]

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from facet_dask._core.types import Floats, Mask
 
 MAX_LEVELS = 5_000
+_ROUNDING = 1e-14
 _MISSING = "(missing)"
 
 
@@ -54,7 +55,9 @@ class Confounder:
                     f"The covariate {name!r} is missing or infinite in some cells. Fill those "
                     "values in, or leave the cells out with `mask_obs`."
                 )
-            return cls(name, None, numbers.mean(keepdims=True), float(numbers.std()) or 1.0)
+            if np.ptp(numbers) <= _ROUNDING * np.abs(numbers).max():
+                return cls(name, None, numbers[:1], np.inf)  # Every cell then counts as average.
+            return cls(name, None, numbers.mean(keepdims=True), float(numbers.std()))
         codes, levels = labels(values)
         if len(levels) > min(MAX_LEVELS, max(len(values) // 2, 1)):
             raise FacetError(

@@ -32,6 +32,11 @@ _FAMILIES = {
 }
 
 
+def gene_names(var: Any) -> pd.Index:
+    """The index as text. `astype(str)` would keep a missing name as NaN."""
+    return pd.Index(list(map(str, var.index.tolist())), dtype=object)
+
+
 def symbols(var: Any) -> pd.Index:
     """Names for people to read: a symbol column if there is one, else the index."""
     return _first_column(var, _SYMBOL_COLUMNS)
@@ -43,10 +48,10 @@ def identifiers(var: Any) -> pd.Index:
 
 
 def _first_column(var: Any, names: Sequence[str]) -> pd.Index:
-    index = np.asarray(var.index.astype(str), dtype=object)
+    index = gene_names(var)
     name = next((name for name in names if name in var.columns), None)
     if name is None:
-        return pd.Index(index, dtype=object)
+        return index
     values = column(var, name, "var").astype(object)
     return pd.Index(np.where(values.isna(), index, values.astype(str)), dtype=object)
 
@@ -58,7 +63,10 @@ def expression_features(var: Any) -> Mask | None:
         return None
     kinds = column(var, name, "var").astype(object)
     is_gene: Mask = (kinds == "Gene Expression").to_numpy()
-    if is_gene.all() or not is_gene.any():
+    if not is_gene.any():
+        return None
+    is_gene = is_gene | kinds.isna().to_numpy()  # Of stacked files, some may state no types.
+    if is_gene.all():
         return None
     others = some(kinds[~is_gene].unique())
     logger.warning(
@@ -73,7 +81,7 @@ def listed(var: Any, names: Iterable[str]) -> tuple[Mask, list[str]]:
     found = np.zeros(len(var.index), dtype=bool)
     if not names:
         return found, []
-    labels = [var.index.astype(str), symbols(var), identifiers(var)]
+    labels = [gene_names(var), symbols(var), identifiers(var)]
     folded = [label.str.casefold() for label in labels]
     wanted = {name.casefold() for name in names}
     known = wanted & set().union(*folded)
@@ -93,7 +101,7 @@ def match(labellings: Sequence[Sequence[str]], repeated: Mask, var: Any) -> Indi
     genes is used. `repeated` marks genes whose name was not unique when the model was fitted.
     """
     wanted = {name.casefold() for names in labellings for name in names}
-    labels = var.index.astype(str), symbols(var), identifiers(var)
+    labels = gene_names(var), symbols(var), identifiers(var)
     tables = [_positions(label.tolist(), wanted) for label in labels]
     attempts = [
         ([exact.get(n) or folded.get(n.casefold(), []) for n in names], names)

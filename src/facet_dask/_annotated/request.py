@@ -32,6 +32,7 @@ _DATA_KEYWORDS = (
     *("batch_key", "covariates", "normalize", "target_sum", "n_top_genes", "selection"),
     *("scale", "max_value"),
 )
+_NAME_KEYWORDS = ("exclude_genes", "include_genes", "covariates")
 _SOLVER_KEYWORDS = (
     *("gamma", "weights", "refit", "solver", "route", "screening", "n_init", "tol", "max_iter"),
 )
@@ -53,6 +54,8 @@ class Request:
     def of(cls, adata: AnnData, options: Mapping[str, Any]) -> Request:
         if unknown := options.keys() - _KEYWORDS:
             raise TypeError(f"Unexpected keywords: {some(sorted(unknown))}.")
+        # An iterator can be read only once.
+        options = {**options, **{name: as_names(options.get(name)) for name in _NAME_KEYWORDS}}
         matrix = Matrix.choose(adata, options.get("layer"), bool(options.get("use_raw")))
         preprocessing = _preprocessing(options)
         chosen = mask(adata.obs, options.get("mask_obs"), "mask_obs")
@@ -61,7 +64,7 @@ class Request:
         named = [(name, "batch_key") for name in as_names(options.get("batch_key"))]
         if len(named) > 1:
             raise FacetError("`batch_key` takes one column. Give the others as `covariates`.")
-        named += [(name, "covariates") for name in as_names(options.get("covariates"))]
+        named += [(name, "covariates") for name in options["covariates"]]
         confounders = [Confounder.learn(adata.obs, n, chosen, option=option) for n, option in named]
         terms = tuple(confounder.term(adata.obs) for confounder in confounders)
         cells = Cells(mask=chosen, design=Design(terms))
@@ -115,8 +118,8 @@ class Request:
         # As given, so that what "auto" found in `var` is looked up again.
         params |= {k: v for k, v in asdict(_preprocessing(self.options)).items() if k in params}
         params["use_raw"] = bool(params["use_raw"])
-        for name in ("exclude_genes", "include_genes", "covariates"):
-            params[name] = np.array(as_names(params[name]), dtype=object)
+        for name in _NAME_KEYWORDS:
+            params[name] = np.array(params[name], dtype=object)
         if not isinstance(params["mask_obs"], str):
             params["mask_obs"] = self.data.cells.mask
         if not isinstance(params["mask_var"], str):
@@ -141,10 +144,10 @@ def _preprocessing(options: Mapping[str, Any]) -> Preprocessing:
 
 def _candidates(matrix: Matrix, options: Mapping[str, Any]) -> tuple[Mask, Mask]:
     """The genes that may be selected, and those that must be."""
-    excluded, unknown = genes.listed(matrix.var, as_names(options.get("exclude_genes")))
+    excluded, unknown = genes.listed(matrix.var, options["exclude_genes"])
     if unknown:
         warn(f"`exclude_genes` names genes that the data lack: {some(unknown)}.")
-    forced, unknown = genes.listed(matrix.var, as_names(options.get("include_genes")))
+    forced, unknown = genes.listed(matrix.var, options["include_genes"])
     if unknown:
         raise FacetError(f"`include_genes` names genes that the data lack: {some(unknown)}.")
     allowed = mask(matrix.var, options.get("mask_var"), "mask_var")

@@ -5,23 +5,25 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeAlias
 
 import numpy as np
 
 from facet_dask._blocks import products
+from facet_dask._blocks.census import Census
 from facet_dask._blocks.expression import add_moments
 from facet_dask._core.selection import Moments
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-    from facet_dask._blocks.block import Block
     from facet_dask._blocks.expression import Expression, Transform
     from facet_dask._blocks.job import Visit
     from facet_dask._core.types import Floats
 
 Partial: TypeAlias = "dict[str, NDArray[Any]]"
+
+_CENSUS = (len(Census._fields),)
 
 
 class Sweep(ABC):
@@ -62,16 +64,6 @@ class Sweep(ABC):
         return left
 
 
-def value_range(block: Block) -> Floats:
-    """Whether any value is negative, whether any is fractional, and the largest."""
-    values = block.values
-    if values.dtype.kind != "f":
-        return np.array([0.0, 0.0, values.max(initial=0)])
-    return np.array(
-        [values.min(initial=0) < 0, (values != np.rint(values)).any(), values.max(initial=0)], float
-    )
-
-
 @dataclass(frozen=True, eq=False)
 class StatisticsSweep(Sweep):
     """Every gene's moments in each group of cells, under one or more expressions."""
@@ -87,11 +79,11 @@ class StatisticsSweep(Sweep):
 
     def shapes(self) -> dict[str, tuple[int, ...]]:
         moments = len(self.expressions), self.n_groups, 3, self.n_columns
-        return {"n_cells": (self.n_groups,), "moments": moments, "range": (3,)}
+        return {"n_cells": (self.n_groups,), "moments": moments, "census": _CENSUS}
 
     def add(self, partial: Partial, visit: Visit) -> None:
         block = visit.counts()
-        np.maximum(partial["range"], value_range(block), out=partial["range"])
+        partial["census"] += Census.of(block)
         for group, rows in visit.groups():
             before = partial["n_cells"][group]
             for moments, how in zip(partial["moments"], self.expressions, strict=True):
@@ -108,7 +100,7 @@ class StatisticsSweep(Sweep):
         ours[1] += gap * share
         ours[2] += theirs[2] + gap * gap * (n_left * share)
         left["n_cells"] += right["n_cells"]
-        np.maximum(left["range"], right["range"], out=left["range"])
+        left["census"] += right["census"]
         return left
 
     @staticmethod
@@ -190,6 +182,14 @@ class CorrelationSweep(_PreparedSweep):
         products.add_squares(counts.indices, counts.values != 0, partial["detected"])
 
 
+class Scored(NamedTuple):
+    """Every cell's scores, the number of cells without any of the genes, and what was read."""
+
+    scores: NDArray[Any]
+    n_empty: int
+    census: Census
+
+
 @dataclass(frozen=True, eq=False)
 class ScoreSweep(_PreparedSweep):
     """MZ - DB for every cell. Each block's scores are filed under its first row."""
@@ -201,23 +201,24 @@ class ScoreSweep(_PreparedSweep):
     dtype: type[np.floating[Any]]
 
     def shapes(self) -> dict[str, tuple[int, ...]]:
-        return {"n_empty": (1,)}
+        return {"n_empty": (1,), "census": _CENSUS}
 
     @cached_property
     def _padded(self) -> Floats:
         return products.pad(self.loadings, self.transform.dtype)
 
     def add(self, partial: Partial, visit: Visit) -> None:
-        rows = np.arange(visit.stop - visit.start)
-        block, n_empty = self.transform.apply(visit.counts(), rows)
+        counts, rows = visit.counts(), np.arange(visit.stop - visit.start)
+        block, n_empty = self.transform.apply(counts, rows)
         scores = products.multiply(block, self._padded)[:, : self.loadings.shape[1]]
         partial[str(visit.start)] = (scores - visit.design(rows) @ self.baseline).astype(self.dtype)
         partial["n_empty"] += n_empty
+        partial["census"] += Census.of(counts)
 
-    def finish(self, partial: Partial, n_cells: int) -> tuple[NDArray[Any], int]:
-        n_empty = int(partial.pop("n_empty")[0])
+    def finish(self, partial: Partial, n_cells: int) -> Scored:
+        n_empty, census = int(partial.pop("n_empty")[0]), Census(*partial.pop("census"))
         scores = np.empty((n_cells, self.loadings.shape[1]), self.dtype)
         while partial:
             start, part = partial.popitem()
             scores[int(start) : int(start) + len(part)] = part
-        return scores, n_empty
+        return Scored(scores, n_empty, census)

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from facet_dask.runs import Run
 
 _SUMMARY = "summary.csv"
+_RESULTS = (".facet.h5ad", ".facet.zarr", ".facet.html")
 
 
 @click.command(
@@ -44,8 +45,8 @@ def batch(**values: Any) -> None:
     """Find gene programmes in many files.
 
     Each INPUT is a path, a quoted glob, or a CSV or TSV manifest. A manifest has a column `input`,
-    and may have `name` and any option of `run`. One bad file does not stop the others, and a
-    second run skips what is finished and unchanged.
+    and may have `name` and any option that says how to read, prepare or fit a file. One bad file
+    does not stop the others, and a second run skips what is finished and unchanged.
     """
     import pandas as pd
 
@@ -104,7 +105,7 @@ def _runs(folder: Location, values: dict[str, Any]) -> dict[str, Run]:
         return replace(folder, url=f"{folder.url}/{name}.facet.{values['format']}")
 
     def is_output(file: Location) -> bool:
-        is_ours = ".facet." in file.name or file.url == f"{folder.url}/{_SUMMARY}"
+        is_ours = file.name.endswith(_RESULTS) or file.url == f"{folder.url}/{_SUMMARY}"
         return is_ours and file.url.startswith(f"{folder.url}/")
 
     arguments = (Location.of(path, values["storage_options"]) for path in values["inputs"])

@@ -104,4 +104,4 @@ class SparseComponents(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
         with Dataset.whole(source).engine(
             demand, Resources(self.client, self.memory_limit)
         ) as engine:
-            return model.score(engine, np.float64)[0]
+            return model.score(engine, np.float64).scores

@@ -16,7 +16,7 @@ from facet_dask._blocks.resident import DenseSource
 from facet_dask._blocks.source import block_values
 from facet_dask.errors import FacetError
 from facet_dask.io._atomic import is_occupied, refuse_overlap, staged
-from facet_dask.io._stores import annotations_of, new_store
+from facet_dask.io._stores import new_store, storable, write_annotations
 from facet_dask.io._write import inputs_of
 from facet_dask.plan import local_threads
 
@@ -53,7 +53,7 @@ def convert(
     path
         A path or an fsspec URL that ends in `.zarr`.
     overwrite
-        Replace what is at `path`. The input is never replaced.
+        Replace what is at `path`. A store that `adata` reads from is never replaced.
     storage_options
         Passed to fsspec for a URL.
     """
@@ -75,7 +75,7 @@ def write_store(
     if not overwrite and is_occupied(target):
         raise FacetError(f"{target} exists. Choose another path, or replace it with `overwrite`.")
     with staged(target, folder=True) as draft, new_store(draft) as root:
-        ad.io.write_elem(root, "/", annotations_of(adata))
+        write_annotations(root, adata)
         if blocks is not None:
             _write_csr(root, "X", blocks, adata.n_vars, np.dtype(np.float32))
         elif adata.X is not None:
@@ -88,8 +88,8 @@ def write_store(
                 else:
                     _write_source(root["layers"], name, source)
         if adata.raw is not None:
-            raw = root.create_group("raw", overwrite=True, attributes=_encoding("raw"))
-            ad.io.write_elem(raw, "var", annotations_of(ad.AnnData(var=adata.raw.var)).var)
+            raw = root.create_group("raw", attributes=_encoding("raw"))
+            ad.io.write_elem(raw, "var", storable(adata, adata.raw.var))
             ad.io.write_elem(raw, "varm", dict(adata.raw.varm))
             _write_source(raw, "X", as_source(adata.raw.X))
 
@@ -100,6 +100,8 @@ def _encoding(kind: str) -> dict[str, Any]:
 
 def _write_source(parent: Any, name: str, source: Source) -> None:
     values = block_values(source.shape[1])
+    # SciPy's sparse matrices have neither half precision nor another byte order.
+    dtype = np.dtype(np.float32) if source.dtype.char == "e" else source.dtype.newbyteorder("=")
 
     def blocks(rows: Source) -> Iterator[sparse.csr_array]:
         spans = list(pairwise(rows.edges(values).tolist()))
@@ -109,7 +111,7 @@ def _write_source(parent: Any, name: str, source: Source) -> None:
                 advance(1)
 
     with source.by_rows(values, local_threads()) as rows:
-        _write_csr(parent, name, blocks(rows), source.shape[1], source.dtype.newbyteorder("="))
+        _write_csr(parent, name, blocks(rows), source.shape[1], dtype)
 
 
 def _write_csr(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from functools import reduce
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -37,7 +38,8 @@ def read_joint(
     Parameters
     ----------
     paths
-        The files. `obs["file"]` says which one each cell is from, and can serve as `batch_key`.
+        The files. `obs["file"]` says which one each cell is from, and can serve as `batch_key`. A
+        file's own column of that name becomes `own_file`. Features other than genes are left out.
     join
         Keep the genes that all files have (`"inner"`), or that any has (`"outer"`, with zeros).
     layer, use_raw
@@ -63,12 +65,13 @@ def stack(
             matrices[name] = Matrix.choose(part, layer, use_raw)
         except FacetError as error:
             raise FacetError(f"{name}: {error}") from None
-        if len(repeated := (index := matrices[name].var.index)[index.duplicated()].unique()):
+    tables = [matrix.var[matrix.is_gene] for matrix in matrices.values()]
+    for name, table in zip(parts, tables, strict=True):
+        if len(repeated := table.index[table.index.duplicated()].unique()):
             raise FacetError(
                 f"Genes cannot be aligned by name, because {name} repeats {some(repeated, 10)}. "
                 "Call `var_names_make_unique()` on it."
             )
-    tables = [matrix.var for matrix in matrices.values()]
     var = pd.concat(tables).groupby(level=0, sort=False).first()
     # One file's own selection says nothing of the others.
     var = var.drop(columns="highly_variable", errors="ignore")
@@ -88,13 +91,20 @@ def stack(
         else Remapped(m.source, var.index.get_indexer(m.var.index), len(var))
         for m in matrices.values()
     ]
-    cells = {name: ad.AnnData(obs=part.obs, obsm=dict(part.obsm)) for name, part in parts.items()}
+    cells = {
+        name: ad.AnnData(obs=part.obs.rename(columns=_making_room), obsm=dict(part.obsm))
+        for name, part in parts.items()
+    }
     unique = not pd.Index([]).append([part.obs_names for part in parts.values()]).has_duplicates
     joined = ad.concat(cells, join="outer", label="file", index_unique=None if unique else "-")
     obs = _storable(joined.obs)
     return ad.AnnData(
         lazy_matrix(Stacked(sources)), obs=obs, var=_storable(var), obsm=dict(joined.obsm)
     )
+
+
+def _making_room(column: str) -> str:
+    return f"own_{column}" if re.fullmatch("(own_)*file", column) else column
 
 
 def _storable(table: pd.DataFrame) -> pd.DataFrame:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import anndata as ad
 import dask
+import pandas as pd
 from anndata.experimental.backed import Dataset2D
 
 from facet_dask._annotated.storing import ALIGNED_SLOTS
@@ -17,26 +18,38 @@ from facet_dask._blocks.scope import process_wide
 if TYPE_CHECKING:
     from collections.abc import Iterator
 
-    import pandas as pd
-
     from facet_dask._blocks.location import Location
 
 
-def annotations_of(adata: ad.AnnData) -> ad.AnnData:
-    """Everything but the matrices, in a form that anndata writes."""
-
-    def loaded(value: Any) -> Any:
-        return value.to_memory() if isinstance(value, Dataset2D) else value
-
-    def table(frame: Any) -> pd.DataFrame:
-        copied: pd.DataFrame = loaded(frame).copy(deep=False)
-        adata.strings_to_categoricals(copied)
-        return copied
-
-    slots = {s: {k: loaded(v) for k, v in getattr(adata, s).items()} for s in ALIGNED_SLOTS}
+def write_annotations(root: Any, adata: ad.AnnData) -> None:
+    """Write everything but the matrices, in encodings that older readers know too."""
+    slots = {s: {k: _plain(v) for k, v in getattr(adata, s).items()} for s in ALIGNED_SLOTS}
+    obs, var = storable(adata, adata.obs), storable(adata, adata.var)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", message=".*names are not unique")
-        return ad.AnnData(obs=table(adata.obs), var=table(adata.var), uns=dict(adata.uns), **slots)
+        ad.io.write_elem(root, "/", ad.AnnData(obs=obs, var=var, uns=dict(adata.uns), **slots))
+    for name in {"X", "raw"} & set(root):  # They hold "null", which anndata 0.11 cannot read.
+        del root[name]
+
+
+def storable(adata: ad.AnnData, table: Any) -> pd.DataFrame:
+    """`obs` or `var` with repeated text as categories, as anndata writes them."""
+    copied: pd.DataFrame = _plain(table)
+    adata.strings_to_categoricals(copied)
+    return copied
+
+
+def _plain(value: Any) -> Any:
+    """A table in memory. pandas' own strings would get an encoding that anndata 0.10 lacks."""
+    table = value.to_memory() if isinstance(value, Dataset2D) else value
+    if not isinstance(table, pd.DataFrame):
+        return value
+
+    def is_plain_text(values: Any) -> bool:
+        return isinstance(values.dtype, pd.StringDtype) and not values.hasnans
+
+    table = table.astype({name: object for name, values in table.items() if is_plain_text(values)})
+    return table.set_axis(table.index.astype(object)) if is_plain_text(table.index) else table
 
 
 @process_wide

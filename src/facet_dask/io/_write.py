@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-import anndata as ad
-
 from facet_dask._annotated.results import result_keys
 from facet_dask._blocks.dispatch import files_behind
 from facet_dask._blocks.failures import InUseError
@@ -13,11 +11,13 @@ from facet_dask._blocks.location import Location
 from facet_dask.errors import FacetError
 from facet_dask.io._atomic import check_writable, is_occupied, refuse_overlap, staged
 from facet_dask.io._inplace import add_results
-from facet_dask.io._stores import annotations_of, new_store
+from facet_dask.io._stores import new_store, write_annotations
 
 if TYPE_CHECKING:
     import os
     from collections.abc import Iterable, Mapping
+
+    import anndata as ad
 
 _INPLACE_HINT = " `run` and `fd.write` can also add results to it, with `inplace`."
 
@@ -44,7 +44,8 @@ def write(
         Add the results to the existing local file at `path`, which holds the same cells and
         genes. Nothing else in it is rewritten.
     overwrite
-        Replace a file even if it is not an earlier result. The input is never replaced.
+        Replace a file even if it is not an earlier result, and so lose any matrix in it. A file
+        from which `adata` still reads its matrix is never replaced.
     storage_options
         Passed to fsspec for a URL.
     """
@@ -54,7 +55,7 @@ def write(
         return
     check_output(target, inputs_of(adata), overwrite=overwrite)
     with staged(target, folder=target.is_zarr) as draft, new_store(draft) as root:
-        ad.io.write_elem(root, "/", annotations_of(adata))
+        write_annotations(root, adata)
 
 
 def check_output(target: Location, inputs: Iterable[Location], *, overwrite: bool) -> None:
@@ -65,7 +66,7 @@ def check_output(target: Location, inputs: Iterable[Location], *, overwrite: boo
     if not overwrite and is_occupied(target) and not _is_result(target):
         raise FacetError(
             f"{target} exists, and is not an earlier result that could be replaced. Choose "
-            f"another path, or replace it with `overwrite`.{_INPLACE_HINT}"
+            f"another path, or discard what it holds with `overwrite`.{_INPLACE_HINT}"
         )
     check_writable(target)
 

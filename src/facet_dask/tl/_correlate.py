@@ -12,15 +12,19 @@ from facet_dask._annotated.genes import symbols
 from facet_dask._annotated.matrix import Matrix
 from facet_dask._annotated.results import Result
 from facet_dask._blocks.design import Design, Term
-from facet_dask._blocks.expression import Curve, Expression, Transform
+from facet_dask._blocks.expression import Expression, Transform
 from facet_dask._blocks.job import Cells
 from facet_dask._blocks.sweeps import CorrelationSweep
 from facet_dask.demand import Demand
+from facet_dask.errors import FacetError
 from facet_dask.plan import Resources
+from facet_dask.preprocess import Preprocessing, peek
 
 if TYPE_CHECKING:
     from anndata import AnnData
     from distributed import Client
+
+    from facet_dask._blocks.census import Kind
 
 
 def correlate(
@@ -56,16 +60,15 @@ def correlate(
     scores = result.scores.astype(np.float64)
     scores -= scores.mean(axis=0)
     design = Design(tuple(Term(values) for values in scores.T))
-    target_sum = float(result.params["target_sum"])
-    expression = Expression(Curve.LOG1P, target_sum) if read["normalize"] else Expression()
     unscaled = Transform(
-        expression, n_genes, np.arange(n_genes), np.zeros(n_genes), np.ones(n_genes)
+        Expression(), n_genes, np.arange(n_genes), np.zeros(n_genes), np.ones(n_genes)
     )
     sweep = CorrelationSweep(unscaled, design.width)
     demand = replace(Demand.of_scores(n_cells, design.width), partial=sweep.nbytes, once=True)
     data = matrix.dataset(adata, Cells(design=design))
     with data.engine(demand, Resources(client, memory_limit)) as engine:
-        sums = engine.run(sweep)
+        unscaled = replace(unscaled, expression=_expression(result, peek(engine).kind))
+        sums = engine.run(replace(sweep, transform=unscaled))
 
     spread = sums["squares"] - sums["design"][:, 0] ** 2 / n_cells
     spread[spread <= 1e-12 * sums["squares"]] = np.inf
@@ -77,3 +80,14 @@ def correlate(
     table.insert(1, "selected", index.isin(result.entries["genes"]), allow_duplicates=True)
     table.insert(2, "detection_rate", sums["detected"] / n_cells, allow_duplicates=True)
     return table[matrix.is_gene]
+
+
+def _expression(result: Result, kind: Kind) -> Expression:
+    """scanpy works in place, so the matrix may have been logged or scaled since it was scored."""
+    if kind == "scaled" and result.entries["model"]["input"] != "scaled":
+        raise FacetError(
+            "The matrix has negative values, so it has been scaled or corrected. Correlate "
+            "before that step, or keep the counts in a layer and fit with `layer`."
+        )
+    normalize, target_sum = bool(result.reading["normalize"]), float(result.params["target_sum"])
+    return Preprocessing(normalize=normalize, target_sum=target_sum, revisits=True).expression(kind)

@@ -18,12 +18,13 @@ from facet_dask.demand import Demand
 from facet_dask.errors import FacetError, logger, some, warn
 from facet_dask.fit import empty_cells
 from facet_dask.plan import Resources
-from facet_dask.preprocess import Preprocessing, kind_of, peek
+from facet_dask.preprocess import Preprocessing, peek
 
 if TYPE_CHECKING:
     from anndata import AnnData
     from distributed import Client
 
+    from facet_dask._blocks.census import Census
     from facet_dask._blocks.expression import Expression
     from facet_dask._core.types import Floats, Mask
     from facet_dask.preprocess import Normalize
@@ -62,7 +63,8 @@ def project(
         The matrix of the new cells. The default is `X`, whatever the fit read.
     normalize
         `"auto"` treats the values as the fit did, and refuses values of another kind. True says
-        that they are counts, and False that they are already on the fit's log scale.
+        that they are counts, to be logged at the fit's `target_sum`. False says that they are
+        already on the fit's scale.
     client, memory_limit, key_added, copy
         As in :func:`facet`. The default key is the reference's.
 
@@ -84,7 +86,8 @@ def project(
     with data.engine(replace(demand, once=True), Resources(client, memory_limit)) as engine:
         expression = _expression(result, peek(engine), normalize)
         model = replace(model, transform=replace(model.transform, expression=expression))
-        scores, n_empty = model.score(engine, np.float32)
+        scores, n_empty, census = model.score(engine, np.float32)
+    _expression(result, census, normalize)  # The first block may not have shown everything.
     concerns += empty_cells(n_empty)
     for concern in concerns:
         warn(concern)
@@ -122,20 +125,27 @@ def _coverage(result: Result, present: Mask) -> tuple[Floats, list[str]]:
     return coverage, []
 
 
-def _expression(result: Result, observed: Floats, normalize: Normalize) -> Expression:
+def _expression(result: Result, census: Census, normalize: Normalize) -> Expression:
     """Bring the new values to the scale of the fit."""
-    trained, kind = result.model.transform.expression, kind_of(observed)
+    trained, expected = result.model.transform.expression, str(result.entries["model"]["input"])
     target_sum = trained.target_sum or float(result.params["target_sum"])
+    on_log_scale = trained.target_sum > 0 or expected == "logged"
+    if normalize is True and not on_log_scale:
+        raise FacetError(
+            f"The model was fitted on {expected} values as they were, and normalize=True cannot "
+            "repeat how they were made. Prepare the new cells in the same way, or fit on counts."
+        )
     stated = Preprocessing(normalize=normalize, target_sum=target_sum)
     if normalize != "auto":
-        return stated.expression(kind)
-    expected = str(result.entries["model"]["input"])
-    on_log_scale = {"logged", "scaled"}
-    all_zero = not observed.any()
-    if (kind in on_log_scale) != (expected in on_log_scale) and not all_zero:
+        return stated.expression(census.kind)
+    census.refuse_mixture()
+    accepted = {"counts", "unclear"} if trained.target_sum else {expected}
+    if any(census) and census.kind not in accepted:
+        logged = f"log1p of counts per {target_sum:g}"
         raise FacetError(
-            f"The model was fitted on {expected} values, but the new ones are {kind}. Choose the "
-            "matching matrix with `layer` or `use_raw`. Or pass normalize=True for counts, or "
-            f"normalize=False for values that are already log1p of counts per {target_sum:g}."
+            f"The model was fitted on {expected} values, but the new ones are {census.kind}. "
+            "Choose the matching matrix with `layer` or `use_raw`. Or pass normalize=False for "
+            f"values that are already {logged if trained.target_sum else 'like those of the fit'}"
+            + (f", or normalize=True to take {logged}." if expected == "logged" else ".")
         )
     return trained

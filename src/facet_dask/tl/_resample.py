@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import partial
 from itertools import product
 from typing import TYPE_CHECKING, Any
 
@@ -11,6 +12,7 @@ import pandas as pd
 
 from facet_dask._annotated.columns import column
 from facet_dask._annotated.confounders import labels
+from facet_dask._annotated.genes import gene_names
 from facet_dask._annotated.request import Request
 from facet_dask._annotated.results import Result
 from facet_dask._annotated.storing import amend
@@ -26,11 +28,17 @@ if TYPE_CHECKING:
     from distributed import Client
     from numpy.typing import NDArray
 
+    from facet_dask._blocks.expression import Transform
     from facet_dask._core.types import Floats
+    from facet_dask.preprocess import Statistics
     from facet_dask.resample import Half
 
 # The fewest genes that keep this share of the best held-out variance are recommended.
 _ENOUGH_VARIANCE = 0.98
+_CHANGED = (
+    "The cells, genes or values have changed since the fit. Run `fd.tl.facet` again, or measure "
+    "stability before such changes."
+)
 
 
 def stability(
@@ -84,6 +92,7 @@ def stability(
         folds=_folds(adata, request, groupby, generator),
         n_splits=-(-n_refits // 2),
         rng=generator,
+        check=partial(_check_unchanged, result.model.transform),
     )
     reference = result.model.wide_loadings()[union]
     matched = np.array([[half[:, pair_up(reference, half)[1]] for half in pair] for pair in pairs])
@@ -97,11 +106,11 @@ def stability(
 
 
 def _as_fitted(result: Result, **resources: Any) -> Request:
-    """The request of the fit. `var["highly_variable"]` may have come or changed since."""
+    """The request of the fit, whatever `var["highly_variable"]` says now."""
     entries, model = result.entries, result.model.transform
     n_top_genes = len(entries["genes"]) if entries["ranked"] else "all"
     request = Request.of(result.adata, {**result.params, "n_top_genes": n_top_genes, **resources})
-    data, names = request.data, request.matrix.var.index.astype(str)
+    data, names = request.data, gene_names(request.matrix.var)
     if not entries["ranked"]:
         data = replace(data, eligible=data.eligible & names.isin(entries["genes"]))
     if (
@@ -110,8 +119,15 @@ def _as_fitted(result: Result, **resources: Any) -> Request:
         or data.n_cells != entries["n_cells"]
         or (entries["ranked"] and data.n_candidates != entries["n_eligible_genes"])
     ):
-        raise FacetError("The cells or genes have changed since the fit. Run `fd.tl.facet` again.")
-    return replace(request, data=data)
+        raise FacetError(_CHANGED)
+    return replace(request, data=data, preprocessing=replace(request.preprocessing, revisits=True))
+
+
+def _check_unchanged(fitted: Transform, statistics: Statistics) -> None:
+    """Other values, or a mask on cells that have been sorted since, give other means."""
+    means = statistics.moments[:, fitted.genes].pooled().mean[0]
+    if (np.abs(means - fitted.mean) > 1e-4 * fitted.deviation).any():
+        raise FacetError(_CHANGED)
 
 
 def tune(
