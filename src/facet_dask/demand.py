@@ -26,6 +26,7 @@ class Demand:
     route: str = ""
     passes: str = ""
     once: bool = False  # With one pass, nothing is worth caching.
+    per_term: int = 0  # What each column of the design adds to a buffer.
 
     @classmethod
     def of_statistics(cls, n_columns: int, n_groups: int) -> Demand:
@@ -38,7 +39,9 @@ class Demand:
     @classmethod
     def of_gram(cls, n_genes: int, n_folds: int = 1) -> Demand:
         size = 8 * n_folds * n_genes**2
-        return cls(partial=size, driver=size, route="gram", passes="3")
+        return cls(
+            partial=size, driver=size, route="gram", passes="3", per_term=size // max(n_genes, 1)
+        )
 
     @classmethod
     def of_solver(cls, n_genes: int, method: Method) -> Demand:
@@ -48,15 +51,23 @@ class Demand:
         ascent = vectors * (12 + 2 * HISTORY * (method.solver == "lbfgs"))
         if route == "gram":
             gram = cls.of_gram(n_genes)
-            return cls(gram.partial, gram.driver + ascent, False, route, gram.passes)
+            return replace(gram, driver=gram.driver + ascent)
         products, start = 8 * n_genes * padded_width(2 * count), vectors * (2 * KRYLOV_PASSES + 6)
         if route == "stream":
-            return cls(products, max(start, ascent), True, route, "about 70")
+            return cls(products, max(start, ascent), True, route, "about 70", per_term=8 * n_genes)
         sparsifier = method.objective(count).sparsifier
         active = int(sparsifier.k.sum()) if isinstance(sparsifier, TopK) else n_genes
         gram = cls.of_gram(min(working_set_size(active), MAX_DENSE_GENES, n_genes))
         driver = max(start, gram.driver + 4 * vectors, ascent * (active > MAX_DENSE_GENES))
-        return cls(max(products, gram.partial), driver, True, route, "8 to 14")
+        return cls(
+            max(products, gram.partial), driver, True, route, "8 to 14", per_term=8 * n_genes
+        )
+
+    def with_design(self, width: int) -> Demand:
+        """Add DᵀM, its regression, and the arrays that inverting DᵀD takes."""
+        products = width * self.per_term
+        driver = self.driver + 2 * products + 64 * width**2
+        return replace(self, partial=self.partial + products, driver=driver)
 
     def __or__(self, other: Demand) -> Demand:
         """The needs of two stages, one after the other. The first describes the job."""

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
     from numpy.typing import NDArray
 
-    from facet_dask._blocks.census import Kind
+    from facet_dask._blocks.census import Census
     from facet_dask._blocks.covariance import StreamedCovariance
     from facet_dask._core.components import Components
     from facet_dask._core.decompose import Decomposition
@@ -40,7 +40,7 @@ class Fit:
     components: Components
     model: Model
     genes: Indices
-    kind: Kind
+    census: Census
     scores: NDArray[Any]
     genes_per_pass: list[int]
     concerns: list[str]
@@ -58,7 +58,7 @@ class Prepared:
         """Freeze the model, score the cells, and say what the user must hear."""
         engine = self.covariance.engine
         model = Model.freeze(self.covariance, components.loadings)
-        scores, n_empty, _ = model.score(engine, np.float32)
+        scores, n_empty, census = model.score(engine, np.float32)
         concerns = [*self.concerns, *concerns, *empty_cells(n_empty)]
         for concern in concerns:
             warn(concern)
@@ -66,7 +66,7 @@ class Prepared:
             components=components,
             model=model,
             genes=self.covariance.transform.genes,
-            kind=self.statistics.kind,
+            census=census,
             scores=scores,
             genes_per_pass=engine.genes_per_pass,
             concerns=concerns,
@@ -111,7 +111,11 @@ def demand_of(data: Dataset, solver: Demand, n_comps: int) -> Demand:
     """The needs of a whole job, of which `solver` is the middle stage."""
     n_cells, n_columns = data.source.shape
     statistics = Demand.of_statistics(n_columns, data.cells.n_groups)
-    return solver | statistics | Demand.of_scores(n_cells, n_comps)
+    return (
+        solver.with_design(data.cells.design.width)
+        | statistics
+        | Demand.of_scores(n_cells, n_comps)
+    )
 
 
 def facet_demand(data: Dataset, method: Method, n_genes: int) -> Demand:
@@ -137,7 +141,7 @@ def prepare(
         if len(genes) > expected:  # Scaled data keep all their genes.
             check_memory(data.source, demand(len(genes)), resources)
         logger.info("Fitting %d genes in %d cells.", len(genes), data.n_cells)
-        concerns = []
+        concerns = statistics.ranking_concerns(len(genes), data.n_candidates)
         everything = len(genes) < preprocessing.n_genes(data.n_candidates, statistics.kind)
         constant = np.setdiff1d(np.flatnonzero(data.forced | (data.eligible & everything)), genes)
         if constant.size:

@@ -235,6 +235,6 @@ def _require(needed: int, limit: int, where: str) -> None:
     if needed > limit:
         raise MemoryLimitError(
             f"This job needs about {format_size(needed)} {where}, and the limit is "
-            f"{format_size(limit)}. Raise `memory_limit`, or use fewer genes (`n_top_genes`) or "
-            "components."
+            f"{format_size(limit)}. Raise `memory_limit`, or use fewer genes (`n_top_genes`), "
+            "components, or levels of `batch_key` and `covariates`."
         )

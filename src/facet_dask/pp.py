@@ -9,7 +9,7 @@ import pandas as pd
 
 from facet_dask._annotated.request import Request
 from facet_dask.demand import Demand
-from facet_dask.errors import FacetError
+from facet_dask.errors import FacetError, warn
 from facet_dask.fit import demand_of, prepare
 from facet_dask.preprocess import DEFAULT_TOP_GENES
 
@@ -47,6 +47,8 @@ def select_genes(
     demand = demand_of(request.data, Demand(once=True), n_comps=0)
     with prepare(request.data, request.preprocessing, lambda _: demand, request.resources) as ready:
         moments, chosen = ready.statistics.moments, ready.covariance.transform.genes
+    for concern in ready.statistics.ranking_concerns(len(chosen), request.data.n_candidates):
+        warn(concern)
     pooled = moments.pooled()
     columns = {
         "highly_variable": np.isin(np.arange(len(request.data.eligible)), chosen),

@@ -26,6 +26,7 @@ Normalize: TypeAlias = Literal["auto", True, False]
 Selection: TypeAlias = Literal["variance", "dispersion"]
 
 DEFAULT_TOP_GENES = 1_000
+_UNIT_VARIANCE = 1.05
 
 
 def peek(engine: Engine) -> Census:
@@ -39,6 +40,7 @@ class Preprocessing:
     """How stored values become the matrix that is decomposed. With `raw`, they are only centred.
 
     `revisits` is for counts that were fitted before, and that scanpy may have logged since.
+    `log_base` is that of values that come logged.
     """
 
     normalize: Normalize = "auto"
@@ -49,6 +51,7 @@ class Preprocessing:
     max_value: float = 10
     raw: bool = False
     revisits: bool = False
+    log_base: float = np.e
 
     def __post_init__(self) -> None:
         check_choice("normalize", self.normalize, Normalize)
@@ -97,13 +100,14 @@ class Preprocessing:
                 "selection='dispersion' needs counts or logged values, and these are scaled. "
                 "Choose the counts with `layer` or `use_raw`, or pass n_top_genes=None."
             )
-        curve = Curve.EXPM1 if kind == "logged" else Curve.IDENTITY
-        return expression, Expression(curve, expression.target_sum)
+        if kind == "logged":
+            return expression, Expression(Curve.EXPM1, gain=float(np.log(self.log_base)))
+        return expression, Expression(Curve.IDENTITY, expression.target_sum)
 
     def measure(self, engine: Engine) -> Statistics:
         """The statistics pass. It is repeated only if the first block was misleading."""
         n_columns, n_groups = engine.job.source.shape[1], engine.job.cells.n_groups
-        kind: Kind = "unclear" if self.raw else peek(engine).kind
+        kind = self._first_guess(engine)
         while True:
             expressions = self._expressions(kind)
             sums = engine.run(StatisticsSweep(expressions, n_columns, n_groups))
@@ -117,6 +121,14 @@ class Preprocessing:
             self._announce(kind, normalised=expressions[0].target_sum > 0)
         moments = StatisticsSweep.finish(sums)
         return Statistics(self, kind, expressions[0], moments[0], moments[-1])
+
+    def _first_guess(self, engine: Engine) -> Kind:
+        if self.raw:
+            return "unclear"
+        first = peek(engine)
+        # Fractional counts of shallow cells look logged, but share no total.
+        doubtful = self.normalize is True and first.kind == "logged" and not first.depth
+        return "unclear" if doubtful else first.kind
 
     def _announce(self, kind: Kind, *, normalised: bool) -> None:
         if normalised:
@@ -159,6 +171,17 @@ class Statistics:
         else:
             scores = (excess_variance(ranked),)
         return candidates[top(count, varies, forced[candidates].astype(float), *scores)]
+
+    def ranking_concerns(self, n_selected: int, n_candidates: int) -> list[str]:
+        """Scaling leaves every gene with the same variance, or a little less if it clips."""
+        alike = self.kind == "scaled" and self.moments.pooled().variance().max() < _UNIT_VARIANCE
+        if not alike or n_selected < self.options.n_genes(n_candidates, self.kind):
+            return []
+        message = (
+            "The values are scaled, so the choice of genes by variance is arbitrary. Choose the "
+            "counts or logged values with `layer` or `use_raw`, or pass n_top_genes=None."
+        )
+        return [message] * (n_selected < n_candidates)
 
     def covariance(self, engine: Engine, genes: Indices) -> StreamedCovariance:
         """The covariance of the prepared genes. Making it costs no pass."""

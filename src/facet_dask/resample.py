@@ -15,7 +15,7 @@ from facet_dask._core.decompose import decompose
 from facet_dask._core.geometry import Vectors
 from facet_dask._core.method import MAX_DENSE_GENES
 from facet_dask.demand import Demand
-from facet_dask.errors import FacetError
+from facet_dask.errors import FacetError, warn
 from facet_dask.fit import demand_of, expected_genes
 from facet_dask.plan import check_memory, local_threads
 
@@ -34,6 +34,7 @@ if TYPE_CHECKING:
 
 _T = TypeVar("_T")
 _FOLDS = 8
+_LOPSIDED = 0.9
 _MIN_STRIPES_PER_FOLD = 64
 # A refit is compared with others at two or three digits.
 _REFIT_TOL = 1e-4
@@ -57,6 +58,11 @@ def grouped_folds(data: Dataset, groups: NDArray[Any]) -> NDArray[Any]:
     sizes = np.bincount(groups[data.cells.chosen(0, len(groups))], minlength=groups.max() + 1)
     if np.count_nonzero(sizes) < 2:
         raise FacetError("`groupby` must have at least two groups among the fitted cells.")
+    if (share := sizes.max() / sizes.sum()) > _LOPSIDED:
+        warn(
+            f"One group of `groupby` holds {share:.0%} of the cells, so the other half is small "
+            "and programmes look unstable. Choose a finer column, or none."
+        )
     filled, fold_of = (
         np.zeros(min(_FOLDS, int(np.count_nonzero(sizes)))),
         np.zeros(len(sizes), np.int8),

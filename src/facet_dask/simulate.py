@@ -13,6 +13,8 @@ from anndata import AnnData
 from scipy import sparse
 
 from facet_dask._blocks.location import Location
+from facet_dask._core.method import check_count
+from facet_dask.errors import FacetError
 from facet_dask.io._convert import write_store
 from facet_dask.plan import local_threads
 
@@ -54,6 +56,15 @@ class Simulation:
     depth: int = 1_500
     reads_per_molecule: float = 1
     seed: int = 0
+
+    def __post_init__(self) -> None:
+        for name in ("n_cells", "n_genes", "n_programmes", "genes_per_programme", "depth"):
+            check_count(name, getattr(self, name))
+        if self.n_programmes * self.genes_per_programme > self.n_genes - self.n_genes // 200:
+            raise FacetError(
+                f"{self.n_programmes} programmes of {self.genes_per_programme} genes do not fit "
+                f"into {self.n_genes} genes. Raise `n_genes`, or plant fewer."
+            )
 
     @cached_property
     def programmes(self) -> NDArray[np.intp]:

@@ -17,6 +17,7 @@ from support import (
     fitted,
     simulated,
     with_matrix,
+    write_h5ad,
 )
 
 import facet_dask as fd
@@ -137,3 +138,17 @@ def test_random_inputs_match_the_dense_reference(tmp_path_factory, block_values)
         assert genes is None or not stored.varm["facet"][~genes].any()
 
     check()
+
+
+@pytest.mark.parametrize("layout", [sparse.csr_matrix, sparse.csc_matrix, reference.dense])
+@pytest.mark.parametrize("use_raw", [False, True])
+@pytest.mark.filterwarnings("ignore::anndata.ImplicitModificationWarning")
+def test_a_view_of_a_backed_file_stays_on_disk(layout, use_raw, counts, tmp_path):
+    cells, genes = np.random.default_rng(0).permutation(400)[:300], np.arange(300) % 7 > 0
+    counts.raw = counts
+    counts.X = layout(counts.X)
+    backed = ad.read_h5ad(write_h5ad(counts, tmp_path / "a.h5ad"), backed="r")
+    view = fitted(backed[cells, genes], use_raw=use_raw)
+    assert hasattr(view.X, "dask")
+    assert hasattr(view.raw.X, "dask")
+    assert_same_fit(view, fitted(counts[cells, genes].copy(), use_raw=use_raw))

@@ -5,6 +5,7 @@ import subprocess
 import sys
 
 import anndata as ad
+import dask.array as da
 import h5py
 import numpy as np
 import pytest
@@ -154,3 +155,26 @@ def test_a_file_that_another_process_holds(mode, counts, expected, tmp_path):
         finally:
             other.communicate(b"\n")
     assert "facet" not in ad.read_h5ad(path).uns
+
+
+@pytest.mark.parametrize("name", ["h5ad", "h5ad-csc", "h5ad-dense", "zarr-sharded"])
+@pytest.mark.parametrize("cells", [slice(None, None, -1), slice(250)], ids=["sorted", "filtered"])
+def test_a_file_that_was_written_anew_must_be_opened_again(counts, name, cells, tmp_path):
+    lazy = CONTAINERS[name](counts, tmp_path)
+    CONTAINERS[name](counts[cells].copy(), tmp_path)
+    for adata in (lazy, lazy[:200].copy()):
+        with pytest.raises(fd.FacetError, match="written anew"):
+            fitted(adata)
+
+
+def test_a_file_with_results_added_in_place_stays_open(counts, expected, tmp_path):
+    lazy = fd.read(path := write_h5ad(counts, tmp_path / "a.h5ad"))
+    fd.write(expected, path, inplace=True)
+    assert_same_fit(fitted(lazy), expected, 0)
+
+
+@pytest.mark.parametrize("shrink", [np.s_[:-1], np.s_[:, :-1]], ids=["rows", "columns"])
+def test_dask_chunks_of_another_shape_are_an_error(counts, shrink):
+    matrix = da.from_array(counts.X.toarray(), (100, -1)).map_blocks(lambda block: block[shrink])
+    with pytest.raises(fd.FacetError, match="shape that it states"):
+        fitted(with_matrix(counts, matrix))

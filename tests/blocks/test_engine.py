@@ -25,6 +25,7 @@ from facet_dask._blocks.block import from_matrix
 from facet_dask._blocks.cache import CacheBudget
 from facet_dask._blocks.engine import Engine
 from facet_dask._blocks.graph import Tree, share
+from facet_dask._blocks.location import Location
 from facet_dask._blocks.scratch import Scratch
 from facet_dask._blocks.sweeps import GramSweep, StatisticsSweep
 
@@ -304,3 +305,20 @@ def test_a_checkpoint_serves_only_the_same_input_and_options(path, route, tmp_pa
         file["X/data"][:5000] = 3
     os.utime(path, ns=times)  # As `cp -p` or `rsync -t` leave it.
     assert_same_fit(run(), fitted(fd.read(path), route=route), 0)
+
+
+def test_the_memory_for_many_levels_is_counted_and_named():
+    adata = simulated(4_000)
+    adata.obs["well"] = (np.arange(4_000) // 2).astype(str)
+    assert fd.tl.plan(adata, memory_limit="150MB")["route"] == "gram"
+    with pytest.raises(fd.FacetError, match=r"needs about.*`covariates`"):
+        fd.tl.plan(adata, covariates="well", memory_limit="150MB")
+
+
+def test_a_fingerprint_follows_linked_folders(tmp_path):
+    (tmp_path / "a.zarr").mkdir(), (tmp_path / "far").mkdir()
+    (tmp_path / "a.zarr" / "zarr.json").write_text("{}")
+    (tmp_path / "a.zarr" / "data").symlink_to(tmp_path / "far")
+    before = Location.of(tmp_path / "a.zarr").fingerprint()
+    (tmp_path / "far" / "0").write_text("new")
+    assert Location.of(tmp_path / "a.zarr").fingerprint() != before

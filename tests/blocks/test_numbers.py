@@ -9,7 +9,15 @@ import pytest
 import reference
 import scanpy as sc
 from scipy import sparse
-from support import any_concerns, assert_matches_reference, assert_same_fit, fitted, with_matrix
+from support import (
+    any_concerns,
+    assert_matches_reference,
+    assert_same_fit,
+    at_stage,
+    fitted,
+    simulated,
+    with_matrix,
+)
 
 import facet_dask as fd
 
@@ -194,3 +202,32 @@ def test_the_default_number_of_components_shrinks_to_the_shape():
     assert adata.obsm["X_facet"].shape == (6, 5)
     with pytest.raises(fd.FacetError, match=r"n_comps.*at most 5"):
         fd.tl.facet(adata, 6)
+
+
+def test_shallow_counts_beside_logged_values_are_a_mixture(many_blocks):
+    shallow = fd.Simulation(400, 300, 4, 12, depth=60).to_anndata()
+    assert shallow.X.max() <= 20
+    with pytest.raises(fd.FacetError, match="mixes counts"):
+        fitted(ad.concat([shallow, at_stage(simulated(), "logged")], index_unique="-"))
+
+
+def test_fractional_counts_may_start_with_shallow_cells(counts, expected, many_blocks):
+    values = counts.X.toarray() * np.where(np.arange(400) < 100, 0.01, 0.9)[:, None]
+    assert_same_fit(fitted(with_matrix(counts, values), normalize=True), expected)
+
+
+def test_ranking_scaled_genes_is_reported(counts):
+    with pytest.warns(fd.FacetWarning, match="choice of genes by variance is arbitrary"):
+        fd.pp.select_genes(at_stage(counts, "scaled"), 100)
+    with pytest.warns(fd.FacetWarning, match="choice of genes by variance is arbitrary"):
+        fitted(at_stage(counts, "scaled"))
+
+
+def test_features_typed_as_in_the_neurips_data_are_told_apart(counts):
+    counts.var["feature_types"] = ["GEX"] * 280 + ["ADT"] * 20
+    assert_same_fit(fitted(counts)[:, :280], fitted(counts[:, :280].copy()))
+
+
+def test_a_simulation_that_cannot_hold_its_programmes_is_refused():
+    with pytest.raises(fd.FacetError, match="Raise `n_genes`"):
+        fd.Simulation(300, n_genes=500)

@@ -68,3 +68,11 @@ def test_genes_can_be_left_out_and_forced_in(counts):
     assert set(dull) <= set(genes)
     with pytest.raises(fd.FacetError, match=r"include_genes.*NOPE"):
         fitted(counts, include_genes="NOPE")
+
+
+def test_dispersion_undoes_a_logarithm_of_another_base(counts):
+    sc.pp.normalize_total(counts, target_sum=1e4)
+    sc.pp.log1p(counts, base=2)
+    ours = fd.pp.select_genes(counts, 150, selection="dispersion", inplace=False)
+    sc.pp.highly_variable_genes(counts, n_top_genes=150)
+    assert ours["highly_variable"].tolist() == counts.var["highly_variable"].tolist()

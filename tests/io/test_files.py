@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import zipfile
 from itertools import combinations
 
 import anndata as ad
@@ -272,3 +273,24 @@ def test_a_result_uses_only_encodings_that_anndata_0_10_reads(counts, tmp_path):
         *("dict", "dataframe", "categorical", "array", "string-array", "string", "numeric-scalar")
     }
     assert reopen(path).obs["barcode"].tolist() == counts.obs_names.tolist()
+
+
+@pytest.mark.parametrize("name", ["a.h5ad.gz", "a.csv.xz", "a.zip"])
+def test_an_archive_that_must_be_unpacked_says_so(name, tmp_path):
+    with zipfile.ZipFile(tmp_path / name, "w") as archive:
+        archive.writestr("matrix.mtx", "")
+    with pytest.raises(fd.FacetError, match="Unpack it first"):
+        fd.read(tmp_path / name)
+
+
+@pytest.mark.parametrize(("prefix", "name"), [("GSM1_", "GSM1_counts"), ("", "UniqueAndMult-EM")])
+def test_a_matrix_market_file_of_another_name_finds_its_lists(counts, prefix, name, tmp_path):
+    write_mtx(counts, tmp_path, prefix)
+    (tmp_path / f"{prefix}matrix.mtx").rename(path := tmp_path / f"{name}.mtx")
+    assert fd.read(path).obs_names.tolist() == counts.obs_names.tolist()
+
+
+def test_features_may_have_a_type_and_no_identifier(counts, tmp_path):
+    lines = (f"{gene}\tGene Expression\n" for gene in counts.var_names)
+    (write_mtx(counts, tmp_path) / "features.tsv").write_text("".join(lines))
+    assert fd.read(tmp_path).var_names.tolist() == counts.var_names.tolist()

@@ -30,6 +30,11 @@ SAME = {
     "R with a title": "Counts\n" + CLEAN.replace("gene,a,b,c", '"a","b","c"'),
     "pandas": CLEAN.replace("gene", ""),
     "pandas with an index": ",gene,a,b,c\n0,CD3D,1,0,2\n1,NA,0,5,0\n2,MARCH1,300,0,1\n",
+    "filtered, with an index": ",gene,a,b,c\n3,CD3D,1,0,2\n7,NA,0,5,0\n8,MARCH1,300,0,1\n",
+    "HTSeq": CLEAN + "__no_feature,900,80,70\n__ambiguous,9,8,7\n",
+    "STAR": CLEAN.replace("CD3D", "N_unmapped,900,80,70\nCD3D"),
+    "biomaRt": "gene,chromosome_name,a,b,c,gene_length\nCD3D,11,1,0,2,900\n"
+    "NA,X,0,5,0,800\nMARCH1,4,300,0,1,700\n",
     "exponents": CLEAN.replace("300", "3e+02"),
     "featureCounts": "Geneid,Chr,Start,Length,a,b,c\nCD3D,11,5,9,1,0,2\n"
     "NA,X,5,9,0,5,0\nMARCH1,4,5,9,300,0,1\n",
@@ -44,6 +49,8 @@ REFUSED = {
     "short row": (CLEAN + "LYZ,1\n", "Line 5"),
     "footnote": (CLEAN + "Source: GEO\n", "Line 5"),
     "totals": (CLEAN + "Total,301,5,3\n", "totals"),
+    "leading totals": ("gene,Total,a,b\nx,3,1,2\ny,7,3,4\n", "totals"),
+    "cell of NA": ("gene,a,b\nx,NA,1\ny,NA,2\n", "column 'a'"),
     "empty": ("", "no table"),
 }
 
@@ -104,3 +111,10 @@ def test_a_table_past_the_limit_is_refused(tmp_path):
         file.truncate(_counts_table.MAX_TABLE_BYTES + 10**9)
     with pytest.raises(fd.FacetError, match=r"limit.*10 GB"):
         fd.read(tmp_path / "huge.csv")
+
+
+def test_numbers_that_describe_cells_are_no_genes(tmp_path, caplog):
+    adata = read(tmp_path, "barcode,nUMI,GC,B2M,cluster\nx,3,1,2,7\ny,9,4,5,8\n")
+    assert (list(adata.var_names), adata.X.toarray().tolist()) == (["GC", "B2M"], [[1, 2], [4, 5]])
+    assert adata.obs.to_dict("list") == {"nUMI": [3, 9], "cluster": [7, 8]}
+    assert "Not counting nUMI, cluster" in caplog.text

@@ -88,12 +88,15 @@ def test_values_of_another_kind_need_a_word(counts, expected):
 def test_no_stage_passes_for_another(counts, stages):
     model, cells = (at_stage(counts, stage) for stage in stages)
     with pytest.raises(fd.FacetError, match="fitted on {} .* are {}".format(*stages)):
-        scores_of(cells, fitted(model))
+        scores_of(cells, fitted(model, n_top_genes=None))
 
 
 def test_counts_cannot_be_brought_to_a_scale_that_the_fit_did_not_make(counts):
     per_cell = with_matrix(counts, np.expm1(reference.logged(counts.X)))
-    for model in (fitted(at_stage(counts, "scaled")), fitted(per_cell, normalize=False)):
+    for model in (
+        fitted(at_stage(counts, "scaled"), n_top_genes=None),
+        fitted(per_cell, normalize=False),
+    ):
         with pytest.raises(fd.FacetError, match="new ones are counts"):
             scores_of(counts, model)
         with pytest.raises(fd.FacetError, match="cannot repeat"):
@@ -113,3 +116,38 @@ def test_a_gene_without_a_name_is_no_obstacle(counts, expected):
     cells = counts.copy()
     fd.tl.stability(fitted(counts))
     np.testing.assert_array_equal(scores_of(cells, counts), expected.obsm["X_facet"])
+
+
+@pytest.mark.parametrize("label", ["feature_id", "feature_name"])
+def test_row_numbers_do_not_pass_for_gene_names(counts, expected, label):
+    def numbered(adata):
+        var = pd.DataFrame({label: adata.var_names.to_numpy()}, np.arange(300).astype(str))
+        return ad.AnnData(adata.X, adata.obs, var)
+
+    scores = scores_of(numbered(counts[:, ::-1].copy()), fitted(numbered(counts)))
+    np.testing.assert_allclose(scores, expected.obsm["X_facet"], atol=1e-5)
+
+
+def test_the_depth_of_logged_values_is_measured_and_compared(counts, expected):
+    shallow = fitted(with_matrix(counts, reference.logged(counts.X, 600)))
+    scores = scores_of(counts, shallow, normalize=True)
+    np.testing.assert_allclose(scores, shallow.obsm["X_facet"], atol=1e-4)
+    with pytest.raises(fd.FacetError, match=r"fitted at 600 counts.*logged at 10000"):
+        scores_of(at_stage(counts, "logged"), shallow)
+    with pytest.warns(fd.FacetWarning, match=r"fitted at 10000 counts.*logged at 600"):
+        scores_of(shallow, expected, normalize=False)
+    with pytest.warns(fd.FacetWarning, match="Assuming 10000"):
+        scores_of(counts, fitted(shallow[:, :140].copy()), normalize=True)
+
+
+def test_what_shifts_the_scores_is_reported_and_stored(counts, expected):
+    with pytest.warns(fd.FacetWarning, match="new ones are counts, and normalize=False"):
+        scores_of(counts, expected, normalize=False)
+    cells = counts[:, expected.uns["facet"]["genes"]].copy()
+    model = fitted(counts, batch_key="cell_type")
+    del cells.obs["cell_type"]
+    with pytest.warns(fd.FacetWarning):
+        fd.tl.project(cells, model)
+    stored = " ".join(cells.uns["facet"]["warnings"].values())
+    assert "totals count 100 genes here, and the fit had 300" in stored
+    assert "no column 'cell_type'" in stored

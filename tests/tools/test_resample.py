@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import reference
-from support import SMALL, fitted, simulated
+from support import SMALL, at_stage, fitted, simulated
 
 import facet_dask as fd
 from facet_dask import resample
@@ -120,7 +120,7 @@ def test_scores_that_were_restored_still_allow_stability(counts):
     assert counts.uns["facet"]["stability"].max() > 0.9
 
 
-def test_stability_and_correlations_survive_logging_but_not_scaling(counts):
+def test_stability_and_correlations_follow_the_steps_of_scanpy(counts):
     fd.tl.stability(fitted(counts))
     stability, correlations = counts.uns["facet"]["stability"], fd.tl.correlate(counts)
     logged = reference.logged(counts.X)
@@ -129,14 +129,40 @@ def test_stability_and_correlations_survive_logging_but_not_scaling(counts):
         fd.tl.stability(counts)
         np.testing.assert_allclose(counts.uns["facet"]["stability"], stability, atol=1e-3)
         pd.testing.assert_frame_equal(fd.tl.correlate(counts), correlations, atol=1e-5)
-    counts.X = reference.prepared(counts.X)
+    counts.X = reference.prepared(counts.X, max_value=None)
     with pytest.raises(fd.FacetError, match="changed since the fit"):
         fd.tl.stability(counts)
-    with pytest.raises(fd.FacetError, match="has been scaled"):
-        fd.tl.correlate(counts)
+    scaled = fd.tl.correlate(counts)
+    assert scaled["detection_rate"].isna().all()
+    np.testing.assert_allclose(scaled.iloc[:, 3:], correlations.iloc[:, 3:], atol=1e-5)
 
 
 def test_stability_refuses_a_mask_on_cells_that_were_sorted_since(counts):
     fitted(counts, mask_obs=np.arange(400) < 250)
     with pytest.raises(fd.FacetError, match="changed since the fit"):
         fd.tl.stability(counts[::-1].copy())
+
+
+def test_stability_refuses_other_batches_and_values_with_the_same_means(counts):
+    adata = fitted(at_stage(counts, "logged"), batch_key="cell_type")
+    relabelled, shrunk = adata.copy(), adata.copy()
+    relabelled.obs["cell_type"] = np.resize(list("abcd"), 400)
+    shrunk.X = (shrunk.X + shrunk.X.mean(axis=0)) / 2
+    for changed in (relabelled, shrunk):
+        with pytest.raises(fd.FacetError, match="changed since the fit"):
+            fd.tl.stability(changed)
+
+
+def test_lopsided_halves_are_reported(counts):
+    counts.obs["donor"] = np.where(np.arange(400) < 30, "a", "b")
+    with pytest.warns(fd.FacetWarning, match="holds 92% of the cells"):
+        fd.tl.stability(fitted(counts), groupby="donor")
+
+
+def test_correlations_log_counts_that_were_put_back_and_report_a_gene_subset(counts):
+    adata = fitted(at_stage(counts, "logged"))
+    expected = fd.tl.correlate(adata)
+    adata.X = counts.X
+    pd.testing.assert_frame_equal(fd.tl.correlate(adata), expected, atol=1e-5)
+    with pytest.warns(fd.FacetWarning, match="totals count 100 genes here"):
+        fd.tl.correlate(adata[:, :100])

@@ -268,3 +268,44 @@ def test_associations_load_lazy_scores_once(expected):
 def test_names_from_an_iterator_are_recorded(counts):
     params = fitted(counts, exclude_genes=iter(["gene1", "gene2"])).uns["facet"]["params"]
     assert params["exclude_genes"].tolist() == ["gene1", "gene2"]
+
+
+def test_a_key_cannot_take_the_scores_of_another_result(counts):
+    with pytest.raises(fd.FacetError, match=r"scores of uns.'facet'"):
+        fd.tl.aspca(fitted(counts), key_added="X_facet")
+
+
+def test_what_is_left_of_two_merged_results_is_named(counts):
+    both = ad.concat([fitted(counts[n::2].copy()) for n in (0, 1)], uns_merge="same")
+    with pytest.raises(fd.FacetError, match="incomplete"):
+        fd.get.programmes(both)
+
+
+def test_fits_without_a_common_gene_are_not_matched(counts, expected):
+    counts.var_names = "other-" + counts.var_names
+    with pytest.raises(fd.FacetError, match="no gene in common"):
+        fd.get.match(expected, fitted(counts))
+
+
+def test_empty_symbols_and_infinite_values_count_as_missing(counts, expected):
+    counts.var["gene_symbols"], depth = "", np.asarray(counts.X.sum(axis=1)).ravel()
+    counts.obs["gap"], counts.obs["infinite"] = np.r_[np.nan, depth[1:]], np.r_[-np.inf, depth[1:]]
+    assert fitted(counts).uns["facet"]["names"].tolist() == expected.uns["facet"]["names"].tolist()
+    gap, infinite = (fd.get.associations(counts, name)["r2"] for name in ("gap", "infinite"))
+    assert gap.min() > 0
+    pd.testing.assert_series_equal(infinite, gap)
+
+
+def test_gene_sets_without_descriptions_are_reported(expected, tmp_path):
+    (tmp_path / "sets.gmt").write_text("\t".join(["mine", *fd.get.genes(expected)["gene"][:5]]))
+    with pytest.warns(fd.FacetWarning, match="where a description belongs"):
+        fd.get.enrichment(expected, tmp_path / "sets.gmt")
+
+
+def test_the_report_says_which_cells_the_variance_is_of(counts, tmp_path):
+    options = {"mask_obs": np.arange(400) < 250, "include_genes": "gene7", "weights": [1, 1, 2, 2]}
+    fd.write_report(fitted(counts, **options), tmp_path / "page.html")
+    page = (tmp_path / "page.html").read_text(encoding="utf-8")
+    assert "in the 250 cells that were fitted" in page
+    assert "include gene7 by choice" in page
+    assert "weights 1, 1, 2, 2" in page

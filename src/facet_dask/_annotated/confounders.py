@@ -10,7 +10,7 @@ import pandas as pd
 
 from facet_dask._annotated.columns import column, is_numeric
 from facet_dask._blocks.design import Term
-from facet_dask.errors import FacetError, some, warn
+from facet_dask.errors import FacetError, some
 
 if TYPE_CHECKING:
     from collections.abc import Mapping
@@ -67,10 +67,9 @@ class Confounder:
             )
         return cls(name, levels, np.bincount(codes) / len(codes))
 
-    def term(self, obs: Any, *, announce: bool = False) -> Term:
+    def term(self, obs: Any) -> Term:
         """The term for any cells. What the fit never saw takes the training mean."""
         if self.name not in obs.columns:
-            warn(f"The new cells have no column {self.name!r}, so they take its training mean.")
             unseen = np.full(len(obs.index), -1, np.int32)
             return Term(unseen * 0.0) if self.levels is None else Term(unseen, self.mean)
         values = column(obs, self.name, "covariates")
@@ -80,12 +79,22 @@ class Confounder:
             standard = (_numbers(values) - self.mean) / self.deviation
             return Term(np.where(np.isfinite(standard), standard, 0))
         codes, levels = labels(values)
-        known = self.levels.get_indexer(levels).astype(np.int32)
-        if announce and (known < 0).any():
-            warn(
-                f"The fit never saw {self.name} {some(levels[known < 0])}: using the training mean."
-            )
-        return Term(known[codes], self.mean)
+        return Term(self.levels.get_indexer(levels).astype(np.int32)[codes], self.mean)
+
+    def unseen(self, obs: Any) -> list[str]:
+        """What a user must hear if new cells take the training mean."""
+        if self.name not in obs.columns:
+            return [f"The new cells have no column {self.name!r}, so they take its training mean."]
+        if self.levels is None:
+            return []
+        new = labels(column(obs, self.name, "covariates"))[1].difference(self.levels)
+        message = f"The fit never saw {self.name} {some(new)}: using the training mean."
+        return [message] if len(new) else []
+
+    def matches(self, other: Confounder) -> bool:
+        """Whether both could be one column in the same cells."""
+        ours, theirs = (np.sort([*c.mean, 1 / c.deviation]) for c in (self, other))
+        return len(ours) == len(theirs) and np.allclose(ours, theirs)
 
     def to_stored(self) -> dict[str, Any]:
         levels = {} if self.levels is None else {"levels": self.levels.to_numpy(dtype=object)}

@@ -25,7 +25,7 @@ _GENES_IN_A_NAME = 3
 
 def describe_fit(fit: Fit, request: Request, params: Mapping[str, Any]) -> dict[str, Any]:
     """The entries of `uns` that every method has."""
-    var, transform = request.matrix.var, fit.model.transform
+    var, transform, kind = request.matrix.var, fit.model.transform, fit.census.kind
     used, eligible = transform.genes, request.data.eligible | request.data.forced
     in_model = var.iloc[used]
     model = {
@@ -39,7 +39,8 @@ def describe_fit(fit: Fit, request: Request, params: Mapping[str, Any]) -> dict[
         "mean": transform.mean,
         "deviation": transform.deviation,
         "regression": fit.model.regression,
-        "input": fit.kind,
+        "input": kind,
+        "depth": fit.census.depth,
         "target_sum": transform.expression.target_sum,
         "scale": bool(transform.scale),
         "max_value": transform.max_value,
@@ -51,7 +52,7 @@ def describe_fit(fit: Fit, request: Request, params: Mapping[str, Any]) -> dict[
         "params": {**params, "normalize": transform.expression.target_sum > 0},
         "n_cells": request.data.n_cells,
         "n_eligible_genes": int(eligible.sum()),
-        "ranked": request.preprocessing.n_genes(int(eligible.sum()), fit.kind) < eligible.sum(),
+        "ranked": request.preprocessing.n_genes(int(eligible.sum()), kind) < eligible.sum(),
         "genes": text(var.index[fit.genes]),
         "symbols": text(genes.symbols(var.iloc[fit.genes])),
         "names": _default_names(model["symbols"], fit.model.loadings),

@@ -53,7 +53,9 @@ def _first_column(var: Any, names: Sequence[str]) -> pd.Index:
     if name is None:
         return index
     values = column(var, name, "var").astype(object)
-    return pd.Index(np.where(values.isna(), index, values.astype(str)), dtype=object)
+    return pd.Index(
+        np.where(values.isna() | (values == ""), index, values.astype(str)), dtype=object
+    )
 
 
 def expression_features(var: Any) -> Mask | None:
@@ -62,7 +64,7 @@ def expression_features(var: Any) -> Mask | None:
     if name is None:
         return None
     kinds = column(var, name, "var").astype(object)
-    is_gene: Mask = (kinds == "Gene Expression").to_numpy()
+    is_gene: Mask = kinds.isin(["Gene Expression", "GEX"]).to_numpy()
     if not is_gene.any():
         return None
     is_gene = is_gene | kinds.isna().to_numpy()  # Of stacked files, some may state no types.
@@ -97,11 +99,12 @@ def listed(var: Any, names: Iterable[str]) -> tuple[Mask, list[str]]:
 def match(labellings: Sequence[Sequence[str]], repeated: Mask, var: Any) -> Indices:
     """Where in `var` each of a model's genes is, or -1.
 
-    Either side may go by its index, its symbols or its identifiers: the pair that matches most
-    genes is used. `repeated` marks genes whose name was not unique when the model was fitted.
+    Either side may go by its identifiers, its index or its symbols, which is the order of
+    `labellings`. The pair that matches most genes is used, and of equals the first. `repeated`
+    marks genes whose name was not unique when the model was fitted.
     """
     wanted = {name.casefold() for names in labellings for name in names}
-    labels = gene_names(var), symbols(var), identifiers(var)
+    labels = identifiers(var), gene_names(var), symbols(var)
     tables = [_positions(label.tolist(), wanted) for label in labels]
     attempts = [
         ([exact.get(n) or folded.get(n.casefold(), []) for n in names], names)
@@ -111,16 +114,22 @@ def match(labellings: Sequence[Sequence[str]], repeated: Mask, var: Any) -> Indi
 
     def clashes(places: list[list[int]], names: Sequence[str]) -> list[str]:
         taken = pd.Index([place[0] if place else -1 for place in places])
-        unclear = taken.duplicated(keep=False) | (repeated & (np.asarray(names) == labellings[0]))
+        unclear = taken.duplicated(keep=False) | (repeated & (np.asarray(names) == labellings[1]))
         return sorted(
             {n for n, p, u in zip(names, places, unclear, strict=True) if p and (u or p[1:])}
         )
 
-    places, names = max(attempts, key=lambda a: (sum(map(bool, a[0])), -len(clashes(*a))))
+    def merit(places: list[list[int]], names: Sequence[str]) -> tuple[int, int, int]:
+        """Numbers may be mere row numbers, so they count only where no words match."""
+        found = [name for name, place in zip(names, places, strict=True) if place]
+        return sum(not name.isdigit() for name in found), len(found), -len(clashes(places, names))
+
+    places, names = max(attempts, key=lambda attempt: merit(*attempt))
     if ambiguous := clashes(places, names):
         raise FacetError(
             f"Genes cannot be matched by name, because these names are not unique: "
-            f"{some(ambiguous, 10)}. Call `var_names_make_unique()` before fitting and projecting."
+            f"{some(ambiguous, 10)}. Call `var_names_make_unique()` before fitting and "
+            "projecting, or give both data sets identifiers in var['gene_ids']."
         )
     return np.array([place[0] if place else -1 for place in places], dtype=np.intp)
 

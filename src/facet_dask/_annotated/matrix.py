@@ -10,7 +10,7 @@ from anndata import AnnData
 
 from facet_dask._annotated import genes
 from facet_dask._blocks.derived import Remapped
-from facet_dask._blocks.dispatch import as_source
+from facet_dask._blocks.dispatch import as_source, lazy_matrix
 from facet_dask.dataset import Dataset
 from facet_dask.errors import FacetError, some
 
@@ -39,7 +39,14 @@ class Matrix:
             raise FacetError("`layer` and `use_raw` both choose the matrix. Give one.")
         holder: Any = adata.raw if use_raw else adata
         try:
-            matrix = None if holder is None else holder.X if layer is None else holder.layers[layer]
+            if layer is not None:
+                matrix = adata.layers[layer]
+            elif holder is None:
+                matrix = None
+            else:
+                matrix = (
+                    lazy_x(adata, raw=use_raw) if adata.isbacked and adata.is_view else holder.X
+                )
         except KeyError:  # Also how a backed file says that it has no X.
             matrix = None
         if matrix is None:
@@ -55,6 +62,16 @@ class Matrix:
     def dataset(self, adata: AnnData, cells: Cells) -> Dataset:
         forced = np.zeros_like(self.is_gene)
         return Dataset(self.source, self.is_gene, forced, cells, adata.obs_names, self.var.index)
+
+
+def lazy_x(adata: AnnData, *, raw: bool = False) -> Any:
+    """`X` or `raw.X` of backed data as a Dask array. Of a view, anndata would load all of it."""
+    view: Any = adata
+    if not adata.is_view:
+        return lazy_matrix(as_source(view.raw.X if raw else view.X))
+    cells, genes = (i if isinstance(i, slice) else np.asarray(i) for i in (view._oidx, view._vidx))
+    rows = lazy_x(view._adata_ref, raw=raw)[cells]
+    return rows if raw else rows[:, genes]
 
 
 def _choices(adata: AnnData) -> str:

@@ -57,7 +57,7 @@ class Request:
         # An iterator can be read only once.
         options = {**options, **{name: as_names(options.get(name)) for name in _NAME_KEYWORDS}}
         matrix = Matrix.choose(adata, options.get("layer"), bool(options.get("use_raw")))
-        preprocessing = _preprocessing(options)
+        preprocessing = replace(_preprocessing(options), log_base=_log_base(adata))
         chosen = mask(adata.obs, options.get("mask_obs"), "mask_obs")
         if chosen is not None and chosen.sum() < 2:
             raise FacetError(f"`mask_obs` leaves {chosen.sum()} cells, and a fit needs two.")
@@ -140,6 +140,13 @@ def _preprocessing(options: Mapping[str, Any]) -> Preprocessing:
         if given.get(name, meaning) is None:
             given[name] = meaning
     return Preprocessing(**given)
+
+
+def _log_base(adata: AnnData) -> float:
+    """As scanpy's `log1p` records it."""
+    record = adata.uns.get("log1p")
+    base = record.get("base") if isinstance(record, dict) else None
+    return np.e if base is None else float(base)
 
 
 def _candidates(matrix: Matrix, options: Mapping[str, Any]) -> tuple[Mask, Mask]:

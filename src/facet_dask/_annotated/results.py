@@ -56,6 +56,11 @@ class Result:
                 f"This result has format version {entries['format_version']}, and this release "
                 f"reads up to {FORMAT_VERSION}. Upgrade facet-dask."
             )
+        if "loadings" not in entries["model"] or "names" not in entries:
+            raise FacetError(
+                f"uns[{key!r}] is incomplete, as after concatenating data with different fits. Fit "
+                "the whole, or score it with `fd.tl.project`."
+            )
         return cls(adata, entries)
 
     @property
@@ -125,7 +130,7 @@ class Result:
 
     def columns_in(self, var: Any) -> Indices:
         """Where the model's genes are in another `var`, or -1."""
-        labellings = [self.labels(kind).tolist() for kind in ("genes", "identifiers", "symbols")]
+        labellings = [self.labels(kind).tolist() for kind in ("identifiers", "genes", "symbols")]
         return genes.match(labellings, np.asarray(self.entries["model"]["repeated"]), var)
 
 

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 from anndata import AnnData
 
-from facet_dask._blocks.dispatch import as_source, lazy_matrix
+from facet_dask._annotated.matrix import lazy_x
+from facet_dask._annotated.results import result_keys
 from facet_dask.errors import FacetError
 
 if TYPE_CHECKING:
@@ -17,10 +18,22 @@ if TYPE_CHECKING:
 ALIGNED_SLOTS = ("obsm", "varm", "obsp", "varp")
 
 
-def check_key(key_added: str | None) -> None:
-    """Refuse, before any work, a key that no file could hold."""
+def _keys(method: str, key_added: str | None) -> tuple[str, str]:
+    """The key in `uns` and `varm`, and that in `obsm`, as scanpy's PCA names them."""
+    return key_added or method, key_added or f"X_{method}"
+
+
+def check_key(adata: AnnData, method: str, key_added: str | None) -> None:
+    """Refuse, before any work, a key that no file could hold, or that another result uses."""
     if key_added and (not isinstance(key_added, str) or "/" in key_added):
         raise FacetError(f"`key_added` must be a name without a slash, not {key_added!r}.")
+    key, scores_key = _keys(method, key_added)
+    for other in result_keys(adata):
+        if other != key and adata.uns[other].get("scores_key") == scores_key:
+            raise FacetError(
+                f"obsm[{scores_key!r}] holds the scores of uns[{other!r}]. "
+                "Choose another `key_added`."
+            )
 
 
 def store(
@@ -33,11 +46,11 @@ def store(
     key_added: str | None,
     copy: bool,
 ) -> AnnData | None:
-    """Write the three slots, named as by scanpy's PCA. `loadings` has the matrix's genes."""
+    """Write the three slots. `loadings` has the matrix's genes."""
     if copy:
         adata = _detached(adata) if adata.isbacked else adata.copy()
     _make_writable(adata)
-    key, scores_key = key_added or method, key_added or f"X_{method}"
+    key, scores_key = _keys(method, key_added)
     if not loadings.index.equals(adata.var_names):  # `raw` may hold other genes.
         loadings = loadings.set_axis(_numbered(loadings.index))
         loadings = loadings.reindex(_numbered(adata.var_names), fill_value=0.0)
@@ -66,15 +79,10 @@ def _numbered(names: pd.Index) -> pd.MultiIndex:
 
 def _detached(adata: AnnData) -> AnnData:
     """A copy of a backed AnnData that reads its matrices lazily."""
-
-    def lazy(matrix: Any) -> Any:
-        on_disk = hasattr(matrix, "group") or hasattr(matrix, "file")
-        return lazy_matrix(as_source(matrix)) if on_disk else matrix
-
     slots = (*ALIGNED_SLOTS, "layers", "uns")
-    raw = adata.raw and {"X": lazy(adata.raw.X), "var": adata.raw.var.copy()}
+    raw = adata.raw and {"X": lazy_x(adata, raw=True), "var": adata.raw.var.copy()}
     return AnnData(
-        X=lazy(adata.X) if "X" in adata.file else None,
+        X=lazy_x(adata) if "X" in adata.file else None,
         obs=adata.obs.copy(),
         var=adata.var.copy(),
         raw=raw,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from itertools import islice, pairwise
 from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias
 
 import numpy as np
@@ -14,17 +15,19 @@ if TYPE_CHECKING:
 Kind: TypeAlias = Literal["counts", "logged", "scaled", "unclear"]
 
 _LARGEST_LOGARITHM = 20
-_GLANCE = 1_000
+_GLANCE, _DEPTH_CELLS = 1_000, 8
 
 
 class Census(NamedTuple):
-    """The number of cells in blocks of each kind. Blocks of zeros are in none."""
+    """The number of cells in blocks of each kind, and sums over blocks that give `depth`."""
 
-    small_counts: float = 0  # Whole, but low enough to be part of logged data.
+    whole: float = 0  # Low whole numbers, but too few ones for counts: they may be logarithms.
     counts: float = 0
     unclear: float = 0
     logged: float = 0
     scaled: float = 0
+    of_known_depth: float = 0
+    summed_depth: float = 0
 
     @classmethod
     def of(cls, block: Block) -> Census:
@@ -34,10 +37,20 @@ class Census(NamedTuple):
             return cls(scaled=n_cells)
         largest = values.max(initial=0)
         if is_float and any((part != np.rint(part)).any() for part in (values[:_GLANCE], values)):
-            return cls(logged=n_cells) if largest <= _LARGEST_LOGARITHM else cls(unclear=n_cells)
-        if largest > _LARGEST_LOGARITHM:
+            if largest > _LARGEST_LOGARITHM:
+                return cls(unclear=n_cells)
+            depth = _depth(block)
+            known = n_cells if depth else 0
+            return cls(logged=n_cells, of_known_depth=known, summed_depth=known * depth)
+        if largest > _LARGEST_LOGARITHM or 4 * np.count_nonzero(values == 1) > len(values):
             return cls(counts=n_cells)
-        return cls(small_counts=n_cells if largest else 0)
+        return cls(whole=n_cells if largest else 0)
+
+    @property
+    def depth(self) -> float:
+        """The total to which logged cells were normalised, or 0 if they do not show one."""
+        known = self.kind == "logged" and 2 * self.of_known_depth > self.logged
+        return self.summed_depth / self.of_known_depth if known else 0.0
 
     @property
     def kind(self) -> Kind:
@@ -58,6 +71,14 @@ class Census(NamedTuple):
         if len(found := [f"{name} in about {n:,.0f} cells" for name, n in stages.items() if n]) > 1:
             raise FacetError(
                 f"The matrix mixes {' and '.join(found)}. If it was put together from several "
-                "files, take the counts of each, with `layer` or `use_raw`. If the values are on "
-                "one scale, as after batch correction, pass normalize=False."
+                "files, take the counts of each, with `layer` or `use_raw`. Pass normalize=True if "
+                "all are counts, with fractions, or normalize=False if all are on one log scale."
             )
+
+
+def _depth(block: Block) -> float:
+    """The total that the first cells share once the logarithm is undone, or 0 if they differ."""
+    spans = islice(pairwise(block.offsets), _DEPTH_CELLS)
+    totals = [np.expm1(block.values[a:b], dtype=np.float64).sum() for a, b in spans if a < b]
+    # Genes that were filtered out after normalising take a little from each.
+    return float(max(totals)) if len(totals) > 2 and min(totals) > 0.9 * max(totals) else 0.0

@@ -45,6 +45,10 @@ class Stacked(Source):
         prints = [part.fingerprint() for part in self.parts]
         return None if None in prints else repr(prints)
 
+    def verify(self) -> None:
+        for part in self.parts:
+            part.verify()
+
     def locations(self) -> list[Location]:
         return [location for part in self.parts for location in part.locations()]
 

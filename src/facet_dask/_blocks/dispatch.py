@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 
 # Whoever computes a lazy matrix pays Dask's overhead for each chunk.
 _LAZY_FACTOR = 8
+_LAZY_BYTES = 32  # For each value of a chunk, while it is read and converted.
 _ANNDATA_READER = "make_dask_chunk"
 
 
@@ -62,7 +63,7 @@ def lazy_matrix(source: Source) -> Array:
     major = source.columns if isinstance(source, Transposed) else source
     edges = [0, major.shape[0]]
     if major.has_rows and major.shape[0]:
-        edges = major.edges(_LAZY_FACTOR * block_values(major.shape[1])).tolist()
+        edges = major.edges(_lazy_values(major)).tolist()
     graph: dict[Any, Any] = {f"source-{name}": source}
     for number, span in enumerate(pairwise(edges)):
         key = (name, 0, number) if by_column else (name, number, 0)
@@ -72,6 +73,10 @@ def lazy_matrix(source: Source) -> Array:
     dtype = source.dtype.newbyteorder("=")  # SciPy has no other.
     meta = (np.empty if isinstance(source, DenseSource) else kind)((0, 0), dtype=dtype)
     return Array(graph, name, chunks[::-1] if by_column else chunks, meta=meta)
+
+
+def _lazy_values(source: Source) -> int:
+    return _LAZY_FACTOR * block_values(source.shape[1])
 
 
 def _read_chunk(source: Source, start: int, stop: int) -> Any:
@@ -100,19 +105,27 @@ def _from_dask(array: Any) -> Source:
                     return stored_matrix(location, root[_element_of_reader(reader)])
     if np.isnan(array.shape).any():
         raise FacetError("The Dask array's shape is unknown. Call `compute_chunk_sizes()` on it.")
+    beneath = [held for held in _all_held_by(array) if isinstance(held, Source)]
+    for source in beneath:
+        source.verify()
+    # However little of them the array keeps, it computes their chunks whole.
+    upstream = max((_LAZY_BYTES * min(s.n_values, _lazy_values(s)) for s in beneath), default=0)
     if array.numblocks[0] == 1 and array.numblocks[1] > 1:
-        return Transposed(DaskRows(array.T))
-    return DaskRows(array)
+        return Transposed(DaskRows(array.T, upstream))
+    return DaskRows(array, upstream)
 
 
 def files_behind(array: Array) -> Iterator[Location]:
     """The files that a Dask array reads, whatever has been done to it since."""
-    for layer in array.dask.layers.values():
-        for held in _held_by(layer):
-            if isinstance(held, Source):
-                yield from held.locations()
-            elif found := (_file_of_reader if _is_anndata_reader(held) else location_of)(held):
-                yield found
+    for held in _all_held_by(array):
+        if isinstance(held, Source):
+            yield from held.locations()
+        elif found := (_file_of_reader if _is_anndata_reader(held) else location_of)(held):
+            yield found
+
+
+def _all_held_by(array: Array) -> list[Any]:
+    return [held for layer in array.dask.layers.values() for held in _held_by(layer)]
 
 
 def _held_by(layer: Any) -> list[Any]:

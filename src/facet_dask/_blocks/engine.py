@@ -13,6 +13,7 @@ from facet_dask._blocks.graph import Tree, run_length
 from facet_dask._blocks.job import Job
 from facet_dask._blocks.progress import track
 from facet_dask._blocks.schedulers import Threads, Workers
+from facet_dask.errors import logger
 
 if TYPE_CHECKING:
     import os
@@ -70,6 +71,8 @@ def start_engine(
     with ExitStack() as stack:
         stack.enter_context(kernel_scope())
         fingerprint = source.fingerprint() if checkpoint else None
+        if checkpoint and not fingerprint:
+            logger.warning("Not using `checkpoint`: the matrix is not read straight from a file.")
         rows = stack.enter_context(source.by_rows(block_values, threads))
         job = Job(uuid.uuid4().hex, rows, edges, cells)
         scheduler = Workers(job, budget, client) if client else Threads(job, budget, threads)

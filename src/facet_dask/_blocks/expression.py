@@ -35,10 +35,14 @@ class Curve(IntEnum):
 
 @dataclass(frozen=True)
 class Expression:
-    """A value is `curve(count * target_sum / total)`, or `curve(count)` if `target_sum` is 0."""
+    """A value is `curve(count * target_sum / total)`, or `curve(count)` if `target_sum` is 0.
+
+    For statistics alone, `gain` multiplies the curve's argument.
+    """
 
     curve: Curve = Curve.IDENTITY
     target_sum: float = 0.0
+    gain: float = 1.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -158,6 +162,7 @@ def add_moments(
     rows: Indices,
     curve: int,
     target_sum: float,
+    gain: float,
     n_before: float,
     moments: Floats,
 ) -> None:
@@ -176,7 +181,7 @@ def add_moments(
             indices[offsets[row] : offsets[row + 1]],
             values[offsets[row] : offsets[row + 1]],
         )
-        _express(counts, _size_factor(counts, target_sum), curve, expressed)
+        _express(counts, gain * _size_factor(counts, target_sum), curve, expressed)
         if row == rows[0]:
             for k in range(len(genes)):
                 sums[genes[k], 0] = expressed[k]

@@ -96,7 +96,9 @@ class Location:
             names = archive.zip.namelist()
             roots = [os.path.dirname(n) for n in names if n.endswith(("zarr.json", ".zgroup"))]
             try:
-                yield archive, min(roots, key=len, default="")
+                if not roots:
+                    raise FacetError(f"{self} holds no Zarr store. Unpack it first.")
+                yield archive, min(roots, key=len)
             finally:
                 archive.close()
 
@@ -163,7 +165,10 @@ class Location:
 
         def describe() -> list[Any]:
             if not self.remote:
-                stats = ((name, os.stat(name)) for name in fs.find(os.path.realpath(path)))
+                top = os.path.realpath(path)
+                tree = os.walk(top, followlinks=True)  # fsspec does not enter linked folders.
+                names = sorted(f"{folder}/{name}" for folder, _, files in tree for name in files)
+                stats = ((name, os.stat(name)) for name in names or [top])
                 return [(n, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for n, s in stats]
             files = fs.find(path, detail=True) if self.is_folder else {path: fs.info(path)}
             return [

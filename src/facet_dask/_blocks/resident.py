@@ -15,6 +15,7 @@ from scipy import sparse
 
 from facet_dask._blocks.block import NonFiniteError, check_offsets, from_csr, from_matrix
 from facet_dask._blocks.source import MAX_BLOCK_ROWS, Source, edges_by_offsets, edges_by_rows
+from facet_dask.errors import FacetError
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable, Iterator
@@ -94,7 +95,8 @@ class DenseSource(Source):
             def read(start: int, stop: int) -> Block:
                 width = self._chunks[1] * max(2**23 // ((stop - start) * self._chunks[1]), 1)
                 columns = pairwise(edges_by_rows(self.shape[1], width).tolist())
-                return _side_by_side((tile(slice(start, stop), slice(*c)) for c in columns), start)
+                tiles = (tile(slice(start, stop), slice(*span)) for span in columns)
+                return _side_by_side(tiles, start, stop, self.shape[1])
 
             yield read
 
@@ -113,8 +115,9 @@ class ResidentDense(DenseSource):
 class DaskRows(Source):
     """A Dask array. Each block is computed by the task that needs it, so few exist at once."""
 
-    def __init__(self, array: Any) -> None:
+    def __init__(self, array: Any, upstream_bytes: int = 0) -> None:
         self.shape, self.dtype, self._array = array.shape, array.dtype, array
+        self._upstream_bytes = upstream_bytes
         self._chunk_edges = np.cumsum([0, *array.chunks[0]])
         # Persisted chunks are futures, which only their client can fetch.
         self._client = next((f.client for f in _futures(array)), None)
@@ -133,6 +136,9 @@ class DaskRows(Source):
         wanted = edges_by_rows(self.shape[0], rows)
         return np.unique(self._chunk_edges[np.searchsorted(self._chunk_edges, wanted)])
 
+    def reading_bytes(self, values: int) -> int:
+        return super().reading_bytes(values) + self._upstream_bytes
+
     def open(self) -> AbstractContextManager[Read]:
         return nullcontext(self._read)
 
@@ -143,15 +149,16 @@ class DaskRows(Source):
     def _read(self, start: int, stop: int) -> Block:
         first = int(np.searchsorted(self._chunk_edges, start, side="right")) - 1
         last = int(np.searchsorted(self._chunk_edges, stop))
-        grid, starts = self._compute(first, last), self._chunk_edges[first:last].tolist()
-        blocks = [_side_by_side(row, at) for row, at in zip(grid, starts, strict=True)]
+        starts = self._chunk_edges[first : last + 1].tolist()
+        grid = zip(self._compute(first, last), pairwise(starts), strict=True)
+        blocks = [_side_by_side(row, top, bottom, self.shape[1]) for row, (top, bottom) in grid]
         if len(blocks) == 1 and (starts[0], starts[0] + blocks[0].n_rows) == (start, stop):
             return blocks[0]
         rows = sparse.vstack([block.to_scipy(self.shape[1]) for block in blocks], format="csr")
         return from_matrix(rows[start - starts[0] : stop - starts[0]], first_row=start, name=_NAME)
 
 
-def _side_by_side(tiles: Iterable[Any], first_row: int) -> Block:
+def _side_by_side(tiles: Iterable[Any], first_row: int, stop: int, n_columns: int) -> Block:
     blocks: list[Block] = []
     widths: list[int] = []
     for tile in tiles:
@@ -160,6 +167,11 @@ def _side_by_side(tiles: Iterable[Any], first_row: int) -> Block:
         except NonFiniteError as error:
             raise NonFiniteError(error.row, error.column + sum(widths)) from None
         widths.append(tile.shape[1])
+    if sum(widths) != n_columns or any(block.n_rows != stop - first_row for block in blocks):
+        raise FacetError(
+            "Part of the matrix does not have the shape that it states. If its file has changed, "
+            "open it again; if it is a Dask array, correct its `chunks`."
+        )
     if len(blocks) == 1:
         return blocks[0]
     joined = sparse.hstack([b.to_scipy(w) for b, w in zip(blocks, widths, strict=True)], "csr")

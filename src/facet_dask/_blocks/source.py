@@ -61,6 +61,9 @@ class Source(ABC):
         """A digest that changes whenever the stored matrix does; None if there can be none."""
         return None
 
+    def verify(self) -> None:  # noqa: B027
+        """Refuse to go on if a file no longer holds the matrix that was opened."""
+
     def locations(self) -> list[Location]:
         """The files that it reads."""
         return []

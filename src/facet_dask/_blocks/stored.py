@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+import zlib
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field
+from functools import reduce
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,8 +13,9 @@ import numpy as np
 from facet_dask._blocks.block import check_offsets, damaged, from_csr
 from facet_dask._blocks.chunks import ChunkReader, Hdf5Reader, ZarrReader
 from facet_dask._blocks.resident import DenseSource
-from facet_dask._blocks.source import Source, edges_by_offsets
+from facet_dask._blocks.source import Source, block_values, edges_by_offsets
 from facet_dask._blocks.transposed import Transposed
+from facet_dask.errors import FacetError
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterator
@@ -24,6 +27,8 @@ if TYPE_CHECKING:
     from facet_dask._blocks.location import Location
     from facet_dask._blocks.source import Read
     from facet_dask._core.types import Indices
+
+_GLIMPSE, _GLIMPSE_ROWS = 4096, 16
 
 
 def stored_matrix(location: Location, element: Any) -> Source:
@@ -41,7 +46,23 @@ def stored_matrix(location: Location, element: Any) -> Source:
 class _Stored(Source):
     location: Location
     element: str
+    glimpses: set[int]
     portable = True
+
+    def verify(self) -> None:
+        self.edges(block_values(self.shape[1]))
+
+    def _recognise(self, *arrays: Any) -> None:
+        """Compare a little of the matrix with what was there at first.
+
+        The file's times would not do, as adding results to it changes them.
+        """
+        glimpse = reduce(lambda crc, a: zlib.crc32(np.ascontiguousarray(a).data, crc), arrays, 0)
+        if self.glimpses - {glimpse}:
+            raise FacetError(
+                f"{self.location} has been written anew since it was opened. Open it again."
+            )
+        self.glimpses.add(glimpse)
 
     def fingerprint(self) -> str:
         return self.element + self.location.fingerprint(self.element)
@@ -60,6 +81,7 @@ class StoredCsr(_Stored):
     dtype: np.dtype[Any]
     size: int
     chunk_bytes: int
+    glimpses: set[int] = field(default_factory=set)
 
     @classmethod
     def of(cls, location: Location, group: Any, shape: tuple[int, int]) -> StoredCsr:
@@ -79,10 +101,11 @@ class StoredCsr(_Stored):
 
     def edges(self, values: int) -> Indices:
         with self._readers() as reader:
-            offsets, length = reader("indptr", self._may_be_flat), self.shape[0] + 1
-            if offsets.size != length:
-                raise damaged(self._name, f"its indptr does not have {length:,} entries")
-            found = offsets.read(0, length)
+            offsets, first_indices = reader("indptr", self._may_be_flat), np.empty(0)
+            found = offsets.read(0, offsets.size)
+            with suppress(FacetError):  # Damage is for whoever reads these rows to report.
+                first_indices = reader("indices", lambda *_: True).read(0, min(self.size, _GLIMPSE))
+        self._recognise(found, first_indices)
         check_offsets(found, self.shape[0], self.size, self._name)
         return edges_by_offsets(found, values)
 
@@ -143,6 +166,18 @@ class StoredDense(DenseSource, _Stored):
         self.location, self.element, self.by_column = location, array.name.strip("/"), by_column
         order = -1 if by_column else 1
         super().__init__(array.shape[::order], array.dtype, array.chunks and array.chunks[::order])
+        self.glimpses = set()
+
+    def edges(self, values: int) -> Indices:
+        with self.location.open() as root:
+
+            def corner() -> tuple[Any, Any]:
+                array = root[self.element]
+                rows, columns = array.chunks or (_GLIMPSE_ROWS, array.shape[1])
+                return array.shape, array[: min(rows, _GLIMPSE_ROWS), :columns]
+
+            self._recognise(*self.location.attempt(corner, self.element))
+        return super().edges(values)
 
     @contextmanager
     def tiles(self) -> Iterator[Callable[[slice, slice], Any]]:

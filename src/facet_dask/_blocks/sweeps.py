@@ -87,7 +87,8 @@ class StatisticsSweep(Sweep):
         for group, rows in visit.groups():
             before = partial["n_cells"][group]
             for moments, how in zip(partial["moments"], self.expressions, strict=True):
-                add_moments(*block, rows, int(how.curve), how.target_sum, before, moments[group])
+                settings = int(how.curve), how.target_sum, how.gain
+                add_moments(*block, rows, *settings, before, moments[group])
             partial["n_cells"][group] += len(rows)
 
     @staticmethod

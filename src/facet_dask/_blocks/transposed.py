@@ -57,6 +57,9 @@ class Transposed(Source):
     def fingerprint(self) -> str | None:
         return self.columns.fingerprint()
 
+    def verify(self) -> None:
+        self.columns.verify()
+
     def locations(self) -> list[Location]:
         return self.columns.locations()
 

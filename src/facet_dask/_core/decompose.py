@@ -76,9 +76,10 @@ class Decomposition:
                 f"Components {some(single)} each rest on one gene. {remedy}, or lower `{n_comps}`."
             )
         if not self.converged:
+            other = "" if method.solver == "lbfgs" else ", or use solver='lbfgs'"
             yield (
-                f"The solver did not converge in {self.n_iter} iterations. Raise `max_iter` or "
-                "`tol`, or use solver='lbfgs'."
+                f"The solver did not converge in {min(self.n_iter, method.max_iter)} iterations. "
+                f"Raise `max_iter` or `tol`{other}."
             )
 
 

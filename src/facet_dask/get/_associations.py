@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 
 def associations(adata: AnnData, obs: str | Iterable[str], *, key: str = "facet") -> pd.DataFrame:
-    """Compare each programme's scores with `obs` columns. Cells without a value are left out.
+    """Compare each programme's scores with `obs` columns, less missing and infinite values.
 
     Parameters
     ----------
@@ -41,7 +41,7 @@ def associations(adata: AnnData, obs: str | Iterable[str], *, key: str = "facet"
     all_scores = result.scores
     for name in as_names(obs):
         values = column(adata.obs, name, "obs")
-        known = values.notna().to_numpy()
+        known = (values.notna() & ~values.isin([np.inf, -np.inf])).to_numpy()
         if not known.any():
             raise FacetError(f"The column {name!r} has no values. Choose another.")
         values = values[known]

@@ -11,7 +11,7 @@ from facet_dask._annotated.columns import as_names
 from facet_dask._annotated.results import Result, ranked_rows
 from facet_dask._blocks.location import Location
 from facet_dask._text import open_text
-from facet_dask.errors import FacetError
+from facet_dask.errors import FacetError, some, warn
 
 if TYPE_CHECKING:
     import os
@@ -51,10 +51,10 @@ def enrichment(
     from scipy.stats import false_discovery_control, hypergeom
 
     result = Result.of(adata, key)
+    background = {str(symbol).casefold() for symbol in result.entries["symbols"]}
     if not isinstance(gene_sets, Mapping):
         location = Location.of(gene_sets)
-        gene_sets = location.attempt(lambda: _read_gmt(location))
-    background = {str(symbol).casefold() for symbol in result.entries["symbols"]}
+        gene_sets = location.attempt(lambda: _read_gmt(location, background))
     sets = {
         name: background & {gene.casefold() for gene in as_names(listed)}
         for name, listed in gene_sets.items()
@@ -84,10 +84,19 @@ def enrichment(
     return table.assign(genes=listed).sort_values(["component", "p_value"], ignore_index=True)
 
 
-def _read_gmt(location: Location) -> dict[str, list[str]]:
+def _read_gmt(location: Location, background: set[str]) -> dict[str, list[str]]:
     gene_sets: dict[str, list[str]] = {}
+    misplaced = []
     with open_text(location) as lines:
         for line in lines:
             name, *rest = (field.strip().strip('"') for field in line.split("\t"))
             gene_sets.setdefault(name, []).extend(rest[1:])
+            misplaced += [
+                text for text in rest[:1] if text.casefold() in background and text != name
+            ]
+    if misplaced:
+        warn(
+            f"{location} has genes where a description belongs, and they are not counted: "
+            f"{some(misplaced)}. Give each set a line: its name, a description, and its genes."
+        )
     return gene_sets

@@ -10,6 +10,7 @@ import pandas as pd
 from facet_dask._annotated.columns import as_names
 from facet_dask._annotated.results import Result, ranked_rows
 from facet_dask._core.components import effective_genes, pair_up
+from facet_dask.errors import FacetError
 from facet_dask.get._associations import associations
 
 if TYPE_CHECKING:
@@ -155,6 +156,8 @@ def match(
     ours, theirs = Result.of(first, key), Result.of(second, second_key or key)
     labels = {"symbol": theirs.labels("symbols"), "gene_ids": theirs.labels("identifiers")}
     places = ours.columns_in(pd.DataFrame(labels, index=theirs.labels("genes")))
+    if places.max() < 0:
+        raise FacetError("The fits have no gene in common. Check the species and the gene names.")
     left, right = ours.loadings[places >= 0], theirs.loadings[places[places >= 0]]
     rows, columns, cosines = pair_up(left, right)
     return pd.DataFrame(

@@ -29,9 +29,23 @@ _CELL_HEADING = re.compile(r"(cell|barcode)s?[\W_]?(id|name|barcode)?s?", re.I)
 _NAME_HEADING = re.compile(r"|id|index|name|x|unnamed: 0", re.I)
 _GENE_NAME = re.compile(r"ENS[A-Z]*G\d{6,}.*|RP[LS]\d+|MT-(CO|ND)\d|ACTB|GAPDH|B2M|MALAT1", re.I)
 _BARCODE = re.compile(r".*[ACGT]{12}.*")
-# featureCounts writes these numbers beside the counts.
-_GENE_COORDINATES = {"chr", "start", "end", "length"}
-_TOTAL = re.compile(r"(grand )?totals?:?|sum", re.I)
+# Numbers that featureCounts, biomaRt, Seurat and scanpy write beside the counts.
+_OF_A_GENE = re.compile(
+    r"chr(om|omosome)?(.name)?|(start|end)(.position)?|strand|((gene|effective).?)?length"
+    r"|entrez\w*|(percentage.gene.)?gc.content|unnamed: \d+",
+    re.I,
+)
+_OF_A_CELL = re.compile(
+    r"(seurat.|assigned.)?clusters?|leiden|louvain|batch|n.?(umi|gene|count|feature)s?(.rna)?"
+    r"|total.counts|percent.(mt|mito)|unnamed: \d+",
+    re.I,
+)
+# HTSeq and STAR list the reads that went to no gene.
+_NO_GENE = re.compile(
+    r"(__)?(no_feature|ambiguous|too_low_aQual|not_aligned|alignment_not_unique)"
+    r"|N_(unmapped|multimapping|noFeature|ambiguous)"
+)
+_TOTAL = re.compile(r"(?i:(grand )?totals?:?|sum)|All")
 
 
 def read_counts_table(location: Location, genes_in: str | None) -> ad.AnnData:
@@ -46,20 +60,49 @@ def read_counts_table(location: Location, genes_in: str | None) -> ad.AnnData:
         header, first_rows = _split_header(location, list(islice(rows, _SAMPLE_ROWS)))
         n_labels = _count_label_columns(location, header, first_rows)
         labels, counts = _parse(location, header, n_labels, chain(first_rows, rows))
-    if n_labels > 1 and [row[0] for row in labels[:2]] in (["0", "1"], ["1", "2"]):
+    if n_labels > 1 and _numbers_rows(header, labels):
         # pandas and R number the rows, and the names come second.
         header, labels, n_labels = header[1:], [row[1:] for row in labels], n_labels - 1
     names = [row[0] for row in labels] if n_labels else list(map(str, range(len(labels))))
     _refuse_thousands_points(location, counts.data)
-    for name in filter(_TOTAL.fullmatch, (names[-1], header[-1])):
-        raise FacetError(f"{location} ends with a row or column of totals, {name!r}. Remove it.")
+    for name in filter(_TOTAL.fullmatch, (names[0], names[-1], header[n_labels], header[-1])):
+        raise FacetError(f"{location} has a row or column of totals, {name!r}. Remove it.")
     by_row = pd.DataFrame([row[1:] for row in labels], names, header[1:n_labels])
     by_row = by_row.loc[:, (by_row.columns != "") & ~by_row.columns.duplicated()]
     by_column = pd.DataFrame(index=header[n_labels:])
     corner = header[0] if n_labels else ""
-    if (genes_in or _orientation(location, corner, names, header[n_labels:])) == "rows":
-        return ad.AnnData(counts.T.tocsr(), obs=by_column, var=by_row)
-    return ad.AnnData(counts, obs=by_row, var=by_column)
+    in_rows = (genes_in or _orientation(location, corner, names, header[n_labels:])) == "rows"
+    return _annotated(location, counts, by_row, by_column, genes_in_rows=in_rows)
+
+
+def _numbers_rows(header: list[str], labels: list[list[str]]) -> bool:
+    first = [row[0] for row in labels[:_SAMPLE_ROWS]]
+    filtered = not header[0] and _names_rows(header[1]) and all(map(str.isdigit, first))
+    return filtered or first[:2] in (["0", "1"], ["1", "2"])
+
+
+def _annotated(
+    location: Location,
+    counts: sparse.csr_matrix,
+    by_row: pd.DataFrame,
+    by_column: pd.DataFrame,
+    *,
+    genes_in_rows: bool,
+) -> ad.AnnData:
+    """Cells by genes, without the rows and columns of numbers that are neither."""
+    describes = by_column.index.str.fullmatch(_OF_A_GENE if genes_in_rows else _OF_A_CELL)
+    for column in np.flatnonzero(describes):
+        by_row[by_column.index[column]] = counts[:, column].toarray().ravel()
+    cells, genes = (by_column, by_row) if genes_in_rows else (by_row, by_column)
+    no_gene = genes.index.str.fullmatch(_NO_GENE)
+    if left_out := [*by_column.index[describes], *genes.index[no_gene]]:
+        logger.warning("Not counting %s of %s as cells or genes.", some(left_out, 10), location)
+    if genes_in_rows:
+        counts, is_cell, is_gene = counts.T.tocsr(), ~describes, ~no_gene
+    else:
+        is_cell, is_gene = np.ones(len(cells), bool), ~describes & ~no_gene
+    counts = counts[is_cell][:, is_gene] if left_out else counts
+    return ad.AnnData(counts, obs=cells[is_cell], var=genes[is_gene])
 
 
 def _refuse_thousands_points(location: Location, values: Floats) -> None:
@@ -132,12 +175,16 @@ def _count_label_columns(location: Location, header: list[str], rows: list[Row])
         )
     count = 1
     while count < len(header) - 1 and (
-        not (any(map(_is_number, columns[count])) or (header[count] and not any(columns[count])))
-        or header[count].lower() in _GENE_COORDINATES
+        not (any(map(_is_number, columns[count])) or (header[count] and _is_blank(columns[count])))
+        or _OF_A_GENE.fullmatch(header[count])
         or _GENE_HEADING.fullmatch(header[count])
     ):
         count += 1
     return count
+
+
+def _is_blank(fields: Sequence[str]) -> bool:
+    return set(fields) <= {"", "NA"}
 
 
 def _parse(

@@ -33,7 +33,7 @@ def export(
 ) -> None:
     """Write programmes, or any table of :mod:`facet_dask.get`, as CSV, TSV or GMT.
 
-    Text that a spreadsheet would run as a formula, such as `=1+1`, gets a leading apostrophe.
+    In a table, text that a spreadsheet would run, such as `=1+1`, gets a leading apostrophe.
 
     Parameters
     ----------

@@ -21,8 +21,8 @@ def read_loom(location: Location, root: Any) -> ad.AnnData:
         return lazy_matrix(StoredDense(location, array, by_column=True))
 
     n_genes, n_cells = root["matrix"].shape
-    obs, obsm = _attributes(root["col_attrs"], n_cells, ("CellID", "obs_names"))
-    var, varm = _attributes(root["row_attrs"], n_genes, ("Gene", "var_names"))
+    obs, obsm = _attributes(root["col_attrs"], n_cells, ("CellID", "obs_names", "cell_names"))
+    var, varm = _attributes(root["row_attrs"], n_genes, ("Gene", "var_names", "gene_names"))
     layers = {name: lazy(layer) for name, layer in root.get("layers", {}).items()}
     return ad.AnnData(lazy(root["matrix"]), obs=obs, var=var, obsm=obsm, varm=varm, layers=layers)
 

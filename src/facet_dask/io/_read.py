@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 TABLE_SUFFIX = re.compile(r"\.(csv|tsv|txt|tab)(\.gz|\.bz2)?$", re.I)
 _MTX_SUFFIX = re.compile(r"\.(mtx|tar|tgz)(\.gz)?$", re.I)
+_PACKED_SUFFIX = re.compile(r"\.((h5ad|h5|loom)\.(gz|bz2)|xz|zst|7z|rar)$", re.I)
 _FOREIGN_SUFFIX = re.compile(r"\.(rds|rda|rdata|h5seurat|h5mu|xlsx?)$", re.I)
 
 
@@ -69,6 +70,8 @@ def _read(location: Location, genome: str | None, genes_in: str | None) -> ad.An
         raise FacetError(
             f"{location} is a {foreign[0]} file. Export it as h5ad, Zarr or CSV first."
         )
+    if _PACKED_SUFFIX.search(location.name):
+        raise FacetError(f"{location} cannot be read while it is compressed. Unpack it first.")
     if TABLE_SUFFIX.search(location.name):
         return read_counts_table(location, genes_in)
     if _MTX_SUFFIX.search(location.name) or (location.is_folder and not location.is_zarr):

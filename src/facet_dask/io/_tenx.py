@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
 MAX_MTX_VALUES = 2_000_000_000
 _LABELS_FILE = re.compile(r"(barcodes|features|genes)\.tsv(\.gz)?$")
-_MATRIX_FILE = re.compile(r"(?P<prefix>.*?)(matrix)?\.mtx(\.gz)?", re.I)
+_MATRIX_FILE = re.compile(r"(?P<prefix>.*?)(?P<usual>matrix)?\.mtx(\.gz)?", re.I)
 
 
 def read_10x_h5(location: Location, root: Any, genome: str | None) -> ad.AnnData:
@@ -84,13 +84,14 @@ def read_10x_mtx(location: Location) -> ad.AnnData:
         matrix = _matrix_file(location, fs, path)
 
         def open_beside(*stems: str) -> Any:
-            prefix = _MATRIX_FILE.fullmatch(matrix)["prefix"]  # type: ignore[index]
-            names = [f"{prefix}{stem}.tsv{suffix}" for stem in stems for suffix in ("", ".gz")]
-            if not (found := [name for name in names if fs.exists(name)]):
+            endings = [f"{stem}.tsv{suffix}" for stem in stems for suffix in ("", ".gz")]
+            names = (prefix + ending for prefix in _prefixes(matrix) for ending in endings)
+            if (found := next(filter(fs.exists, names), None)) is None:
                 raise FacetError(
-                    f"{location} lacks {os.path.basename(names[0])} beside its matrix."
+                    f"{location} lacks {stems[0]}.tsv beside its matrix, with the same prefix. "
+                    "If its layout is not Cell Ranger's, export it as h5ad first."
                 )
-            return stack.enter_context(fs.open(found[0], compression="infer"))
+            return stack.enter_context(fs.open(found, compression="infer"))
 
         text = {"sep": "\t", "header": None, "dtype": str, "keep_default_na": False}
         barcodes = pd.read_csv(open_beside("barcodes"), **text)[0]
@@ -110,11 +111,22 @@ def read_10x_mtx(location: Location) -> ad.AnnData:
             )
         with fs.open(matrix, compression="infer") as file:
             counts = sparse.csr_matrix(mmread(_forward_only(file)).T)
-    var = features.iloc[:, :3].set_axis(
-        ["gene_ids", "name", "feature_types"][: features.shape[1]], axis=1
-    )
+    unnamed = features.shape[1] == 2 and (features[1] == "Gene Expression").any()
+    columns = ["gene_ids", "feature_types"] if unnamed else ["gene_ids", "name", "feature_types"]
+    var = features.iloc[:, :3].set_axis(columns[: features.shape[1]], axis=1)
     keep = _genes_only(var)
     return _assemble(counts if keep.all() else counts[:, keep], barcodes, var[keep])
+
+
+def _prefixes(matrix: str) -> list[str]:
+    """What the lists' paths may start with: for GSM1_counts.mtx, GSM1_counts and then GSM1_."""
+    own = _MATRIX_FILE.fullmatch(matrix)
+    assert own is not None
+    if own["usual"]:
+        return [own["prefix"]]
+    folder, slash, name = own["prefix"].rpartition("/")
+    ends = {0, len(name), *(found.end() for found in re.finditer("[._-]", name))}
+    return [folder + slash + name[:end] for end in sorted(ends, reverse=True)]
 
 
 def with_labels(location: Location) -> list[Location]:

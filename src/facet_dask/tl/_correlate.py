@@ -8,23 +8,25 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from facet_dask._annotated.genes import symbols
+from facet_dask._annotated.genes import gene_names, symbols
 from facet_dask._annotated.matrix import Matrix
 from facet_dask._annotated.results import Result
+from facet_dask._annotated.scales import Scale
 from facet_dask._blocks.design import Design, Term
 from facet_dask._blocks.expression import Expression, Transform
 from facet_dask._blocks.job import Cells
 from facet_dask._blocks.sweeps import CorrelationSweep
 from facet_dask.demand import Demand
-from facet_dask.errors import FacetError
+from facet_dask.errors import warn
 from facet_dask.plan import Resources
-from facet_dask.preprocess import Preprocessing, peek
+from facet_dask.preprocess import peek
 
 if TYPE_CHECKING:
     from anndata import AnnData
     from distributed import Client
 
-    from facet_dask._blocks.census import Kind
+
+_LINEAR = {"counts", "unclear"}
 
 
 def correlate(
@@ -36,8 +38,8 @@ def correlate(
 ) -> pd.DataFrame:
     """Correlate each gene, selected or not, with each programme's scores, in one pass.
 
-    It uses all cells, and the log-normalised values of the matrix that was scored, before any
-    scaling or correction.
+    It uses all cells, and the matrix that was scored as it is now. Counts are normalised and
+    logged. Logged or scaled values are used as they are, and nothing is corrected.
 
     Parameters
     ----------
@@ -51,7 +53,7 @@ def correlate(
     Returns
     -------
     A row per gene: `symbol`, `selected`, `detection_rate`, and a column of Pearson correlations
-    per programme. A constant gene has correlation zero.
+    per programme. A constant gene has correlation zero. Scaled values have no detection rate.
     """
     result = Result.of(adata, key)
     read = result.reading
@@ -67,8 +69,13 @@ def correlate(
     demand = replace(Demand.of_scores(n_cells, design.width), partial=sweep.nbytes, once=True)
     data = matrix.dataset(adata, Cells(design=design))
     with data.engine(demand, Resources(client, memory_limit)) as engine:
-        unscaled = replace(unscaled, expression=_expression(result, peek(engine).kind))
-        sums = engine.run(replace(sweep, transform=unscaled))
+        # scanpy works in place, so the matrix may be at another stage than when it was scored.
+        kind, fitted = peek(engine).kind, Scale.of(result)
+        if kind in _LINEAR and (read["normalize"] or fitted.kind not in _LINEAR):
+            sweep = replace(sweep, transform=replace(unscaled, expression=fitted.logarithm))
+            for concern in fitted.totals_concerns(n_genes):
+                warn(concern)
+        sums = engine.run(sweep)
 
     spread = sums["squares"] - sums["design"][:, 0] ** 2 / n_cells
     spread[spread <= 1e-12 * sums["squares"]] = np.inf
@@ -76,18 +83,11 @@ def correlate(
     scale = np.outer(np.sqrt(spread), np.where(norms > 0, norms, np.inf))
     index = pd.Index(matrix.var.index, name="gene")
     table = pd.DataFrame(sums["design"][:, 1 : design.width] / scale, index, list(result.names))
+    selected = gene_names(matrix.var).isin(result.entries["genes"])
+    if not selected.any():  # The genes have been renamed.
+        selected = symbols(matrix.var).isin(result.entries["symbols"])
+    detected = sums["detected"] / (np.nan if kind == "scaled" else n_cells)
     table.insert(0, "symbol", symbols(matrix.var).to_numpy(), allow_duplicates=True)
-    table.insert(1, "selected", index.isin(result.entries["genes"]), allow_duplicates=True)
-    table.insert(2, "detection_rate", sums["detected"] / n_cells, allow_duplicates=True)
+    table.insert(1, "selected", selected, allow_duplicates=True)
+    table.insert(2, "detection_rate", detected, allow_duplicates=True)
     return table[matrix.is_gene]
-
-
-def _expression(result: Result, kind: Kind) -> Expression:
-    """scanpy works in place, so the matrix may have been logged or scaled since it was scored."""
-    if kind == "scaled" and result.entries["model"]["input"] != "scaled":
-        raise FacetError(
-            "The matrix has negative values, so it has been scaled or corrected. Correlate "
-            "before that step, or keep the counts in a layer and fit with `layer`."
-        )
-    normalize, target_sum = bool(result.reading["normalize"]), float(result.params["target_sum"])
-    return Preprocessing(normalize=normalize, target_sum=target_sum, revisits=True).expression(kind)

@@ -145,8 +145,8 @@ def facet(
     not the variance of its scores.
     """
     options = {k: v for k, v in locals().items() if k not in {"adata", "key_added", "copy"}}
-    check_key(key_added)
     request = Request.of(adata, options)
+    check_key(adata, "facet", key_added)
     method = request.method()
     fit, result, settled = fit_facet(request.data, request.preprocessing, method, request.resources)
     entries = describe_fit(fit, request, request.params(method)) | describe_ascent(result)
@@ -181,8 +181,8 @@ def aspca(
     The copy, if `copy` is set. The results are `obsm["X_aspca"]`, `varm["aspca"]` and
     `uns["aspca"]`.
     """
-    check_key(key_added)
     request = Request.of(adata, {**Request.without_method(options), "n_comps": n_comps})
+    check_key(adata, "aspca", key_added)
     count = request.n_comps
     fit, noise = fit_aspca(
         request.data, request.preprocessing, count, request.resources, denoise=denoise

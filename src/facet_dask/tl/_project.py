@@ -11,6 +11,7 @@ import pandas as pd
 
 from facet_dask._annotated.matrix import Matrix
 from facet_dask._annotated.results import Result, text
+from facet_dask._annotated.scales import Scale
 from facet_dask._annotated.storing import check_key, store
 from facet_dask._blocks.design import Design
 from facet_dask._blocks.job import Cells
@@ -18,14 +19,12 @@ from facet_dask.demand import Demand
 from facet_dask.errors import FacetError, logger, some, warn
 from facet_dask.fit import empty_cells
 from facet_dask.plan import Resources
-from facet_dask.preprocess import Preprocessing, peek
+from facet_dask.preprocess import peek
 
 if TYPE_CHECKING:
     from anndata import AnnData
     from distributed import Client
 
-    from facet_dask._blocks.census import Census
-    from facet_dask._blocks.expression import Expression
     from facet_dask._core.types import Floats, Mask
     from facet_dask.preprocess import Normalize
 
@@ -63,7 +62,7 @@ def project(
         The matrix of the new cells. The default is `X`, whatever the fit read.
     normalize
         `"auto"` treats the values as the fit did, and refuses values of another kind. True says
-        that they are counts, to be logged at the fit's `target_sum`. False says that they are
+        that they are counts, to be logged as the fit's values were. False says that they are
         already on the fit's scale.
     client, memory_limit, key_added, copy
         As in :func:`facet`. The default key is the reference's.
@@ -74,34 +73,38 @@ def project(
     `coverage`, the share of each programme's squared loading on genes that the new cells have,
     and `missing_genes`.
     """
-    check_key(key_added)
     result, matrix = Result.of(reference, key), Matrix.choose(adata, layer, use_raw)
+    method = str(result.entries["method"])
+    if key_added is None and result.entries["scores_key"] == key:
+        key_added = key
+    check_key(adata, method, key_added)
     columns = result.columns_in(matrix.var)
     columns[~matrix.is_gene[columns]] = -1
     coverage, concerns = _coverage(result, columns >= 0)
     model = result.model.aligned(columns, matrix.source.shape[1])
-    terms = tuple(confounder.term(adata.obs, announce=True) for confounder in result.confounders)
+    terms = tuple(confounder.term(adata.obs) for confounder in result.confounders)
+    concerns += [said for confounder in result.confounders for said in confounder.unseen(adata.obs)]
     data = matrix.dataset(adata, Cells(design=Design(terms)))
     demand = Demand.of_scores(adata.n_obs, len(coverage))
+    scale, n_columns = Scale.of(result), matrix.source.shape[1]
     with data.engine(replace(demand, once=True), Resources(client, memory_limit)) as engine:
-        expression = _expression(result, peek(engine), normalize)
+        expression = scale.expression(peek(engine), normalize)
         model = replace(model, transform=replace(model.transform, expression=expression))
         scores, n_empty, census = model.score(engine, np.float32)
-    _expression(result, census, normalize)  # The first block may not have shown everything.
+    scale.expression(census, normalize)  # The first block may not have shown everything.
+    normalised = expression.target_sum > 0
+    concerns += scale.concerns(census, n_columns, normalised=normalised)
+    read = {"layer": layer, "use_raw": use_raw, "normalize": normalised}
+    as_before = not concerns and all(result.reading.get(k) == v for k, v in read.items())
     concerns += empty_cells(n_empty)
     for concern in concerns:
         warn(concern)
 
     entries = deepcopy(dict(result.entries))
     entries |= {"coverage": coverage, "missing_genes": text(result.labels("genes")[columns < 0])}
-    read = {"layer": layer, "use_raw": use_raw, "normalize": expression.target_sum > 0}
-    as_before = read == {name: result.reading.get(name) for name in read} and columns.min() >= 0
     if not (reference is adata and as_before):  # Such cells only get their scores back.
         entries["projection"] = {name: value for name, value in read.items() if value is not None}
         entries["warnings"] = {str(i): concern for i, concern in enumerate(concerns)}
-    method = str(entries["method"])
-    if key_added is None and entries["scores_key"] == key:
-        key_added = key
     loadings = pd.DataFrame(model.wide_loadings(), index=matrix.var.index)
     return store(adata, entries, scores, loadings, method=method, key_added=key_added, copy=copy)
 
@@ -123,29 +126,3 @@ def _coverage(result: Result, present: Mask) -> tuple[Floats, list[str]]:
     if len(missing):
         logger.warning("%s; they take the training mean.", summary)
     return coverage, []
-
-
-def _expression(result: Result, census: Census, normalize: Normalize) -> Expression:
-    """Bring the new values to the scale of the fit."""
-    trained, expected = result.model.transform.expression, str(result.entries["model"]["input"])
-    target_sum = trained.target_sum or float(result.params["target_sum"])
-    on_log_scale = trained.target_sum > 0 or expected == "logged"
-    if normalize is True and not on_log_scale:
-        raise FacetError(
-            f"The model was fitted on {expected} values as they were, and normalize=True cannot "
-            "repeat how they were made. Prepare the new cells in the same way, or fit on counts."
-        )
-    stated = Preprocessing(normalize=normalize, target_sum=target_sum)
-    if normalize != "auto":
-        return stated.expression(census.kind)
-    census.refuse_mixture()
-    accepted = {"counts", "unclear"} if trained.target_sum else {expected}
-    if any(census) and census.kind not in accepted:
-        logged = f"log1p of counts per {target_sum:g}"
-        raise FacetError(
-            f"The model was fitted on {expected} values, but the new ones are {census.kind}. "
-            "Choose the matching matrix with `layer` or `use_raw`. Or pass normalize=False for "
-            f"values that are already {logged if trained.target_sum else 'like those of the fit'}"
-            + (f", or normalize=True to take {logged}." if expected == "logged" else ".")
-        )
-    return trained

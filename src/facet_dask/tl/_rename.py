@@ -30,7 +30,7 @@ def rename(adata: AnnData, names: Mapping[int | str, str], *, key: str = "facet"
     updated = list(result.names)
     for old, name in names.items():
         (component,) = result.components(old)
-        updated[component] = name
+        updated[component] = str(name)
     if repeated := {name for name in updated if updated.count(name) > 1}:
         raise FacetError(f"Programme names must differ, but {some(repeated)} would repeat.")
     amend(adata, key, names=text(updated))

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from facet_dask._annotated.columns import column
-from facet_dask._annotated.confounders import labels
+from facet_dask._annotated.confounders import Confounder, labels
 from facet_dask._annotated.genes import gene_names
 from facet_dask._annotated.request import Request
 from facet_dask._annotated.results import Result
@@ -36,8 +36,8 @@ if TYPE_CHECKING:
 # The fewest genes that keep this share of the best held-out variance are recommended.
 _ENOUGH_VARIANCE = 0.98
 _CHANGED = (
-    "The cells, genes or values have changed since the fit. Run `fd.tl.facet` again, or measure "
-    "stability before such changes."
+    "The cells, genes, values or batches have changed since the fit. Run `fd.tl.facet` again, or "
+    "measure stability before such changes."
 )
 
 
@@ -53,7 +53,8 @@ def stability(
 ) -> None:
     """Refit on disjoint halves of the cells, and see which programmes come back.
 
-    Each half selects its own genes. All refits together cost two passes over the cells.
+    Each half selects its own genes, if the fit did. Genes from `var["highly_variable"]` are
+    shared, which flatters weak programmes. All refits together cost two passes over the cells.
 
     Parameters
     ----------
@@ -117,6 +118,7 @@ def _as_fitted(result: Result, **resources: Any) -> Request:
         len(names) != model.n_columns
         or (names[model.genes] != result.labels("genes")).any()
         or data.n_cells != entries["n_cells"]
+        or not all(map(Confounder.matches, request.confounders, result.confounders))
         or (entries["ranked"] and data.n_candidates != entries["n_eligible_genes"])
     ):
         raise FacetError(_CHANGED)
@@ -124,9 +126,10 @@ def _as_fitted(result: Result, **resources: Any) -> Request:
 
 
 def _check_unchanged(fitted: Transform, statistics: Statistics) -> None:
-    """Other values, or a mask on cells that have been sorted since, give other means."""
-    means = statistics.moments[:, fitted.genes].pooled().mean[0]
-    if (np.abs(means - fitted.mean) > 1e-4 * fitted.deviation).any():
+    """Other values, or a mask on cells that have been sorted since, give other moments."""
+    now = statistics.moments[:, fitted.genes].pooled()
+    changes = now.mean[0] - fitted.mean, np.sqrt(now.variance()) - fitted.deviation
+    if (np.abs(changes) > 1e-4 * fitted.deviation).any():
         raise FacetError(_CHANGED)
 
 
