@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from facet_dask.report import write_report
     from facet_dask.simulate import Simulation
 
-__version__ = "0.1.1"
+__version__ = "0.2.0"
 __all__ = [
     "ASPCA",
     "Facet",

@@ -137,7 +137,7 @@ class DaskRows(Source):
         return np.unique(self._chunk_edges[np.searchsorted(self._chunk_edges, wanted)])
 
     def reading_bytes(self, values: int) -> int:
-        return super().reading_bytes(values) + self._upstream_bytes
+        return max(super().reading_bytes(values), self._upstream_bytes)
 
     def open(self) -> AbstractContextManager[Read]:
         return nullcontext(self._read)
