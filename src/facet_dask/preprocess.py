@@ -29,10 +29,16 @@ DEFAULT_TOP_GENES = 1_000
 _UNIT_VARIANCE = 1.05
 
 
-def peek(engine: Engine) -> Census:
-    """What the first block holds."""
-    with engine.job.source.open() as read:
-        return Census.of(read(*engine.job.edges[:2].tolist()))
+def peek(engine: Engine, *, for_counts: bool) -> Census:
+    """What the first block holds; or all do, if it could hide the counts that are expected."""
+    job = engine.job
+    with job.source.open() as read:
+        first = Census.of(read(*job.edges[:2].tolist()))
+    # Fractional counts of shallow cells look logged, but share no total.
+    if for_counts and first.kind == "logged" and not first.depth:
+        sweep = StatisticsSweep((), job.source.shape[1], job.cells.n_groups)
+        return Census(*engine.run(sweep)["census"])
+    return first
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -107,7 +113,7 @@ class Preprocessing:
     def measure(self, engine: Engine) -> Statistics:
         """The statistics pass. It is repeated only if the first block was misleading."""
         n_columns, n_groups = engine.job.source.shape[1], engine.job.cells.n_groups
-        kind = self._first_guess(engine)
+        kind = "unclear" if self.raw else peek(engine, for_counts=self.normalize is True).kind
         while True:
             expressions = self._expressions(kind)
             sums = engine.run(StatisticsSweep(expressions, n_columns, n_groups))
@@ -121,14 +127,6 @@ class Preprocessing:
             self._announce(kind, normalised=expressions[0].target_sum > 0)
         moments = StatisticsSweep.finish(sums)
         return Statistics(self, kind, expressions[0], moments[0], moments[-1])
-
-    def _first_guess(self, engine: Engine) -> Kind:
-        if self.raw:
-            return "unclear"
-        first = peek(engine)
-        # Fractional counts of shallow cells look logged, but share no total.
-        doubtful = self.normalize is True and first.kind == "logged" and not first.depth
-        return "unclear" if doubtful else first.kind
 
     def _announce(self, kind: Kind, *, normalised: bool) -> None:
         if normalised:
@@ -174,14 +172,13 @@ class Statistics:
 
     def ranking_concerns(self, n_selected: int, n_candidates: int) -> list[str]:
         """Scaling leaves every gene with the same variance, or a little less if it clips."""
-        alike = self.kind == "scaled" and self.moments.pooled().variance().max() < _UNIT_VARIANCE
-        if not alike or n_selected < self.options.n_genes(n_candidates, self.kind):
-            return []
-        message = (
-            "The values are scaled, so the choice of genes by variance is arbitrary. Choose the "
-            "counts or logged values with `layer` or `use_raw`, or pass n_top_genes=None."
-        )
-        return [message] * (n_selected < n_candidates)
+        ranked = self.options.n_genes(n_candidates, self.kind) <= n_selected < n_candidates
+        if ranked and self.kind == "scaled" and self.moments.variance().max() < _UNIT_VARIANCE:
+            return [
+                "The values are scaled, so the choice of genes by variance is arbitrary. Choose "
+                "the counts or logged values with `layer` or `use_raw`, or pass n_top_genes=None."
+            ]
+        return []
 
     def covariance(self, engine: Engine, genes: Indices) -> StreamedCovariance:
         """The covariance of the prepared genes. Making it costs no pass."""

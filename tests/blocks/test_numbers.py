@@ -213,7 +213,12 @@ def test_shallow_counts_beside_logged_values_are_a_mixture(many_blocks):
 
 def test_fractional_counts_may_start_with_shallow_cells(counts, expected, many_blocks):
     values = counts.X.toarray() * np.where(np.arange(400) < 100, 0.01, 0.9)[:, None]
-    assert_same_fit(fitted(with_matrix(counts, values), normalize=True), expected)
+    adata = fitted(with_matrix(counts, values), normalize=True)
+    assert_same_fit(adata, expected)
+    assert_same_fit(
+        fd.tl.project(with_matrix(counts, values), adata, normalize=True, copy=True), adata
+    )
+    pd.testing.assert_frame_equal(fd.tl.correlate(adata), fd.tl.correlate(expected), atol=1e-5)
 
 
 def test_ranking_scaled_genes_is_reported(counts):

@@ -185,11 +185,13 @@ def test_a_gene_named_path_makes_no_manifest(counts, genes_in):
     assert [entry.source.name for entry in entries(Location.of("fly.csv"))] == ["fly.csv"]
 
 
-def test_a_name_from_the_manifest_follows_its_input():
-    for n_cells in (200, 201):
-        write_h5ad(simulated(n_cells), f"s{n_cells}.h5ad")
-        Path("list.csv").write_text(f"input,name\ns{n_cells}.h5ad,liver\n")
-        assert "liver.facet.h5ad" in cli("batch", "list.csv", "-o", "out", *SMALL_FLAGS)
+def test_a_name_from_the_manifest_takes_another_inputs_place_only_if_asked():
+    arguments = "batch", "list.csv", "-o", "out", *SMALL_FLAGS
+    Path("list.csv").write_text(f"input,name\n{write_h5ad(simulated(200), 'a.h5ad')},liver\n")
+    assert "liver.facet.h5ad" in cli(*arguments)
+    Path("list.csv").write_text(f"input,name\n{write_h5ad(simulated(201), 'b.h5ad')},liver\n")
+    assert "a.h5ad. Give" in cli(*arguments, ok=False)
+    cli(*arguments, "--overwrite")
     assert [ad.read_h5ad(path).n_obs for path in Path("out").glob("*.h5ad")] == [201]
 
 

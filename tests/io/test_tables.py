@@ -50,6 +50,7 @@ REFUSED = {
     "footnote": (CLEAN + "Source: GEO\n", "Line 5"),
     "totals": (CLEAN + "Total,301,5,3\n", "totals"),
     "leading totals": ("gene,Total,a,b\nx,3,1,2\ny,7,3,4\n", "totals"),
+    "margins": ("gene,a,b,All\nx,1,2,3\nAll,1,2,3\n", "totals"),
     "cell of NA": ("gene,a,b\nx,NA,1\ny,NA,2\n", "column 'a'"),
     "empty": ("", "no table"),
 }

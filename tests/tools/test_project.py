@@ -151,3 +151,29 @@ def test_what_shifts_the_scores_is_reported_and_stored(counts, expected):
     stored = " ".join(cells.uns["facet"]["warnings"].values())
     assert "totals count 100 genes here, and the fit had 300" in stored
     assert "no column 'cell_type'" in stored
+
+
+def test_numeric_identifiers_beat_symbols_that_have_changed(counts, expected):
+    counts.var["symbol"], counts.var_names = counts.var_names, [str(7 * n) for n in range(300)]
+    cells = counts[:, ::-1].copy()
+    cells.var["symbol"] = np.where(np.arange(300) % 3, cells.var["symbol"], "renamed")
+    np.testing.assert_allclose(
+        scores_of(cells, fitted(counts)), expected.obsm["X_facet"], atol=1e-5
+    )
+
+
+def test_genes_dropped_after_the_logarithm_do_not_lower_the_depth(counts):
+    logged = at_stage(counts, "logged")
+    model = fitted(logged[:, np.argsort(logged.X.sum(axis=0))[30:]].copy())
+    np.testing.assert_allclose(scores_of(logged, model), model.obsm["X_facet"], atol=1e-5)
+    with pytest.warns(fd.FacetWarning, match="Assuming 10000"):
+        scores = scores_of(counts, model, normalize=True)
+    np.testing.assert_allclose(scores, model.obsm["X_facet"], atol=1e-4)
+
+
+def test_batch_corrected_cells_go_with_their_logged_reference(counts, many_blocks):
+    adata = at_stage(counts, "logged")
+    adata.X[200:] += np.random.default_rng(0).normal(0, 0.1, 300)
+    fitted(adata, n_top_genes=None)
+    for cells in (slice(50), slice(350, None)):
+        np.testing.assert_array_equal(scores_of(adata[cells], adata), adata.obsm["X_facet"][cells])

@@ -93,7 +93,7 @@ class Confounder:
 
     def matches(self, other: Confounder) -> bool:
         """Whether both could be one column in the same cells."""
-        ours, theirs = (np.sort([*c.mean, 1 / c.deviation]) for c in (self, other))
+        ours, theirs = (np.sort(confounder.mean) for confounder in (self, other))
         return len(ours) == len(theirs) and np.allclose(ours, theirs)
 
     def to_stored(self) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from facet_dask._annotated.columns import column
 from facet_dask.errors import FacetError, logger, some
 
 if TYPE_CHECKING:
-    from collections.abc import Iterable, Sequence
+    from collections.abc import Collection, Iterable, Sequence
 
     from facet_dask._core.types import Indices, Mask
 
@@ -96,42 +96,55 @@ def listed(var: Any, names: Iterable[str]) -> tuple[Mask, list[str]]:
     return found, [name for name in names if name.casefold() not in known]
 
 
-def match(labellings: Sequence[Sequence[str]], repeated: Mask, var: Any) -> Indices:
+def match(labellings: Sequence[Sequence[str]], repeated: Collection[str], var: Any) -> Indices:
     """Where in `var` each of a model's genes is, or -1.
 
-    Either side may go by its identifiers, its index or its symbols, which is the order of
-    `labellings`. The pair that matches most genes is used, and of equals the first. `repeated`
-    marks genes whose name was not unique when the model was fitted.
+    Either side may go by its identifiers, its index or its symbols. The pair that matches most
+    genes is used, and of equals the first. `repeated` holds the names that were not unique when
+    the model was fitted.
     """
     wanted = {name.casefold() for names in labellings for name in names}
     labels = identifiers(var), gene_names(var), symbols(var)
     tables = [_positions(label.tolist(), wanted) for label in labels]
     attempts = [
-        ([exact.get(n) or folded.get(n.casefold(), []) for n in names], names)
+        _Attempt(names, [exact.get(n) or folded.get(n.casefold(), []) for n in names], repeated)
         for names in labellings
         for exact, folded in tables
     ]
-
-    def clashes(places: list[list[int]], names: Sequence[str]) -> list[str]:
-        taken = pd.Index([place[0] if place else -1 for place in places])
-        unclear = taken.duplicated(keep=False) | (repeated & (np.asarray(names) == labellings[1]))
-        return sorted(
-            {n for n, p, u in zip(names, places, unclear, strict=True) if p and (u or p[1:])}
-        )
-
-    def merit(places: list[list[int]], names: Sequence[str]) -> tuple[int, int, int]:
-        """Numbers may be mere row numbers, so they count only where no words match."""
-        found = [name for name, place in zip(names, places, strict=True) if place]
-        return sum(not name.isdigit() for name in found), len(found), -len(clashes(places, names))
-
-    places, names = max(attempts, key=lambda attempt: merit(*attempt))
-    if ambiguous := clashes(places, names):
+    best = max(attempts, key=_Attempt.merit)
+    # Numbers may be Entrez identifiers, or mere row numbers, which words then contradict.
+    in_words = [attempt for attempt in attempts if not all(map(str.isdigit, attempt.names))]
+    if in_words and (worded := max(in_words, key=_Attempt.merit)).contradicts(best):
+        best = worded
+    if ambiguous := best.clashes():
         raise FacetError(
             f"Genes cannot be matched by name, because these names are not unique: "
             f"{some(ambiguous, 10)}. Call `var_names_make_unique()` before fitting and "
             "projecting, or give both data sets identifiers in var['gene_ids']."
         )
-    return np.array([place[0] if place else -1 for place in places], dtype=np.intp)
+    return best.columns
+
+
+class _Attempt:
+    """One labelling of a model's genes, looked up in one labelling of other data."""
+
+    def __init__(
+        self, names: Sequence[str], places: list[list[int]], repeated: Collection[str]
+    ) -> None:
+        self.names, self._places, self._repeated = names, places, repeated
+        self.columns = np.array([place[0] if place else -1 for place in places], dtype=np.intp)
+
+    def merit(self) -> tuple[int, int]:
+        return int((self.columns >= 0).sum()), -len(self.clashes())
+
+    def clashes(self) -> list[str]:
+        shared = pd.Index(self.columns).duplicated(keep=False)
+        found = zip(self.names, self._places, shared, strict=True)
+        return sorted({n for n, p, s in found if p and (s or p[1:] or n in self._repeated)})
+
+    def contradicts(self, other: _Attempt) -> bool:
+        both = (self.columns >= 0) & (other.columns >= 0)
+        return bool(2 * (self.columns != other.columns)[both].sum() > both.sum())
 
 
 def _positions(

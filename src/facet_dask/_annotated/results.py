@@ -131,7 +131,8 @@ class Result:
     def columns_in(self, var: Any) -> Indices:
         """Where the model's genes are in another `var`, or -1."""
         labellings = [self.labels(kind).tolist() for kind in ("identifiers", "genes", "symbols")]
-        return genes.match(labellings, np.asarray(self.entries["model"]["repeated"]), var)
+        repeated = self.labels("genes")[np.asarray(self.entries["model"]["repeated"])]
+        return genes.match(labellings, set(repeated), var)
 
 
 def slot_of(adata: AnnData, slot: str, key: str) -> NDArray[Any]:

@@ -6,14 +6,18 @@ from dataclasses import dataclass
 from math import isclose
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from facet_dask._blocks.expression import Curve, Expression
+from facet_dask._core.method import check_choice
 from facet_dask.errors import FacetError
-from facet_dask.preprocess import Preprocessing
+from facet_dask.preprocess import Normalize, Preprocessing
 
 if TYPE_CHECKING:
+    from collections.abc import Iterator
+
     from facet_dask._annotated.results import Result
     from facet_dask._blocks.census import Census
-    from facet_dask.preprocess import Normalize
 
 # Data with more genes have lost only rare ones to filtering, and so few of their counts.
 _WHOLE_TRANSCRIPTOME = 5_000
@@ -32,47 +36,56 @@ class Scale:
     @classmethod
     def of(cls, result: Result) -> Scale:
         model, stated = result.entries["model"], float(result.params["target_sum"])
-        normalised, depth = bool(model["target_sum"]), float(model.get("depth", 0))
-        # A measured depth is a little low if genes were filtered out after normalising.
-        target_sum = depth if depth and not isclose(depth, stated, rel_tol=0.02) else stated
-        is_known = normalised or depth > 0
-        return cls(str(model["input"]), int(model["n_columns"]), normalised, target_sum, is_known)
+        kind, normalised = str(model["input"]), bool(model["target_sum"])
+        # Batch correction leaves negative values too, but it does not centre the genes.
+        if kind == "scaled" and np.mean(model["mean"] > 0.01 * model["deviation"]) > 0.9:
+            kind = "logged"
+        depth = float(model.get("depth", 0))
+        target_sum = depth if depth and not isclose(depth, stated, rel_tol=2e-3) else stated
+        return cls(kind, int(model["n_columns"]), normalised, target_sum, normalised or depth > 0)
 
     @property
     def logarithm(self) -> Expression:
         return Expression(Curve.LOG1P, self.target_sum)
 
-    def expression(self, new: Census, normalize: Normalize) -> Expression:
-        """What to do with new values, or an error if they contradict the fit or the option."""
-        stated = Preprocessing(normalize=normalize, target_sum=self.target_sum)
+    def expression(self, normalize: Normalize) -> Expression:
+        """What to do with new values."""
+        check_choice("normalize", normalize, Normalize)
         if normalize is True and not (self.normalised or self.kind == "logged"):
             raise FacetError(
                 f"The model was fitted on {self.kind} values, and normalize=True cannot repeat "
                 "how they were made. Prepare the new cells in the same way, or fit on counts."
             )
+        normalises = self.normalised if normalize == "auto" else normalize
+        return self.logarithm if normalises else Expression()
+
+    def check(self, new: Census, normalize: Normalize) -> None:
+        """Refuse new values that contradict the option or, without one, the fit."""
         if normalize != "auto":
-            return stated.expression(new.kind)
+            Preprocessing(normalize=normalize).expression(new.kind)
+            return
         new.refuse_mixture()
         if mismatch := self._mismatch(new, normalised=self.normalised):
-            logged = f"log1p of counts per {self.target_sum:.5g}"
+            remedy = "normalize=False for values that are already on the fit's scale"
+            if self.is_known:
+                logged = f"log1p of counts per {self.target_sum:.5g}"
+                remedy = f"normalize=True for counts, or {remedy}: {logged}"
             raise FacetError(
-                f"{mismatch}. Choose the matching matrix with `layer` or `use_raw`. Or pass "
-                + "normalize=True for counts, or " * self.is_known
-                + "normalize=False for values that are already "
-                + (f"{logged}." if self.is_known else "on the fit's scale.")
+                f"{mismatch}. Choose the matching matrix with `layer` or `use_raw`. "
+                f"Or pass {remedy}."
             )
-        return self.logarithm if self.normalised else Expression()
 
-    def concerns(self, new: Census, n_columns: int, *, normalised: bool) -> list[str]:
+    def concerns(self, new: Census, n_columns: int, *, normalised: bool) -> Iterator[str]:
         """What a user must hear about scores of values that were `normalised`, or not."""
-        if not normalised:
-            mismatch = self._mismatch(new, normalised=False)
-            return [f"{mismatch}, and normalize=False uses them as they are."] if mismatch else []
-        assumption = (
-            "The model's values came logged, at a depth that they do not show. Assuming "
-            f"{self.target_sum:g} counts per cell; the fit's `target_sum` sets it."
-        )
-        return self.totals_concerns(n_columns) + [assumption] * (not self.is_known)
+        if normalised:
+            yield from self.totals_concerns(n_columns)
+            if not self.is_known:
+                yield (
+                    "The model's values came logged, at a depth that they do not show. Assuming "
+                    f"{self.target_sum:g} counts per cell; the fit's `target_sum` sets it."
+                )
+        elif mismatch := self._mismatch(new, normalised=False):
+            yield f"{mismatch}, and normalize=False uses them as they are."
 
     def totals_concerns(self, n_columns: int) -> list[str]:
         """For counts that are normalised over so many genes."""
@@ -89,8 +102,8 @@ class Scale:
     def _mismatch(self, new: Census, *, normalised: bool) -> str | None:
         """How new values differ from the fit's, if they are to be `normalised` or not."""
         as_they_are = {"logged" if self.normalised else self.kind}
-        if any(new) and new.kind not in ({"counts", "unclear"} if normalised else as_they_are):
-            return f"The model was fitted on {self.kind} values, but the new ones are {new.kind}"
+        if any(new) and new.stage not in ({"counts", "unclear"} if normalised else as_they_are):
+            return f"The model was fitted on {self.kind} values, but the new ones are {new.stage}"
         if self.is_known and new.depth and not isclose(new.depth, self.target_sum, rel_tol=0.1):
             return (
                 f"The model was fitted at {self.target_sum:.5g} counts per cell, but the new "

@@ -25,6 +25,7 @@ class Census(NamedTuple):
     counts: float = 0
     unclear: float = 0
     logged: float = 0
+    corrected: float = 0  # Logged and then shifted, as by batch correction: mostly positive.
     scaled: float = 0
     of_known_depth: float = 0
     summed_depth: float = 0
@@ -34,7 +35,9 @@ class Census(NamedTuple):
         values, n_cells = block.values, block.n_rows
         is_float = values.dtype.kind == "f"
         if is_float and values.min(initial=0) < 0:
-            return cls(scaled=n_cells)
+            some = values[:: len(values) // _GLANCE + 1]
+            is_centred = 2 * some.sum() < np.abs(some).sum()
+            return cls(scaled=n_cells) if is_centred else cls(corrected=n_cells)
         largest = values.max(initial=0)
         if is_float and any((part != np.rint(part)).any() for part in (values[:_GLANCE], values)):
             if largest > _LARGEST_LOGARITHM:
@@ -55,17 +58,22 @@ class Census(NamedTuple):
     @property
     def kind(self) -> Kind:
         """Of all the values together."""
-        if self.scaled:
+        if self.scaled or self.corrected:
             return "scaled"
         if self.unclear or (self.counts and self.logged):
             return "unclear"
         return "logged" if self.logged else "counts"
 
+    @property
+    def stage(self) -> Kind:
+        """As `kind`, but corrected values count as the logarithms that they were."""
+        return self._replace(logged=self.logged + self.corrected, corrected=0).kind
+
     def refuse_mixture(self) -> None:
         """Stacked files may be at different stages of preprocessing."""
         stages = {
             "counts": self.counts + self.unclear,
-            "logged values": self.logged,
+            "logged values": self.logged + self.corrected,
             "scaled values": self.scaled,
         }
         if len(found := [f"{name} in about {n:,.0f} cells" for name, n in stages.items() if n]) > 1:
@@ -80,5 +88,4 @@ def _depth(block: Block) -> float:
     """The total that the first cells share once the logarithm is undone, or 0 if they differ."""
     spans = islice(pairwise(block.offsets), _DEPTH_CELLS)
     totals = [np.expm1(block.values[a:b], dtype=np.float64).sum() for a, b in spans if a < b]
-    # Genes that were filtered out after normalising take a little from each.
-    return float(max(totals)) if len(totals) > 2 and min(totals) > 0.9 * max(totals) else 0.0
+    return float(max(totals)) if len(totals) > 2 and min(totals) > 0.998 * max(totals) else 0.0

@@ -55,7 +55,8 @@ class _Stored(Source):
     def _recognise(self, *arrays: Any) -> None:
         """Compare a little of the matrix with what was there at first.
 
-        The file's times would not do, as adding results to it changes them.
+        `edges` calls this, as it has the file open, both on opening and before each job. The
+        file's times would not do, as adding results to it changes them.
         """
         glimpse = reduce(lambda crc, a: zlib.crc32(np.ascontiguousarray(a).data, crc), arrays, 0)
         if self.glimpses - {glimpse}:

@@ -129,7 +129,13 @@ def _runs(folder: Location, values: dict[str, Any]) -> dict[str, Run]:
             stability=bool(values["stability"]),
             overwrite=bool(values["overwrite"]),
         )
-        # A derived name steps aside if the result of another input has it.
-        taken = not entry.name and run.stored().get("input") not in {None, repr(run.source)}
-        runs[name] = replace(run, target=output(with_digest(name, run.source))) if taken else run
+        if (earlier := run.stored().get("input")) not in {None, repr(run.source)}:
+            if not entry.name:
+                run = replace(run, target=output(with_digest(name, run.source)))
+            elif not run.overwrite:
+                raise FacetError(
+                    f"{run.target} holds the result of {earlier}. Give {run.source} another "
+                    "`name`, or replace that result with `overwrite`."
+                )
+        runs[name] = run
     return runs

@@ -32,12 +32,12 @@ _BARCODE = re.compile(r".*[ACGT]{12}.*")
 # Numbers that featureCounts, biomaRt, Seurat and scanpy write beside the counts.
 _OF_A_GENE = re.compile(
     r"chr(om|omosome)?(.name)?|(start|end)(.position)?|strand|((gene|effective).?)?length"
-    r"|entrez\w*|(percentage.gene.)?gc.content|unnamed: \d+",
+    r"|entrez\w*|(percentage.gene.)?gc.content",
     re.I,
 )
 _OF_A_CELL = re.compile(
     r"(seurat.|assigned.)?clusters?|leiden|louvain|batch|n.?(umi|gene|count|feature)s?(.rna)?"
-    r"|total.counts|percent.(mt|mito)|unnamed: \d+",
+    r"|total.counts|percent.(mt|mito)",
     re.I,
 )
 # HTSeq and STAR list the reads that went to no gene.
@@ -45,7 +45,7 @@ _NO_GENE = re.compile(
     r"(__)?(no_feature|ambiguous|too_low_aQual|not_aligned|alignment_not_unique)"
     r"|N_(unmapped|multimapping|noFeature|ambiguous)"
 )
-_TOTAL = re.compile(r"(?i:(grand )?totals?:?|sum)|All")
+_TOTAL = re.compile(r"(grand )?totals?:?|sum", re.I)
 
 
 def read_counts_table(location: Location, genes_in: str | None) -> ad.AnnData:
@@ -65,7 +65,9 @@ def read_counts_table(location: Location, genes_in: str | None) -> ad.AnnData:
         header, labels, n_labels = header[1:], [row[1:] for row in labels], n_labels - 1
     names = [row[0] for row in labels] if n_labels else list(map(str, range(len(labels))))
     _refuse_thousands_points(location, counts.data)
-    for name in filter(_TOTAL.fullmatch, (names[0], names[-1], header[n_labels], header[-1])):
+    ends = names[0], names[-1], header[n_labels], header[-1]
+    margins = ["All"] if names[-1] == header[-1] == "All" else []  # As pandas adds them.
+    for name in [*filter(_TOTAL.fullmatch, ends), *margins]:
         raise FacetError(f"{location} has a row or column of totals, {name!r}. Remove it.")
     by_row = pd.DataFrame([row[1:] for row in labels], names, header[1:n_labels])
     by_row = by_row.loc[:, (by_row.columns != "") & ~by_row.columns.duplicated()]

@@ -70,7 +70,7 @@ def correlate(
     data = matrix.dataset(adata, Cells(design=design))
     with data.engine(demand, Resources(client, memory_limit)) as engine:
         # scanpy works in place, so the matrix may be at another stage than when it was scored.
-        kind, fitted = peek(engine).kind, Scale.of(result)
+        kind, fitted = peek(engine, for_counts=bool(read["normalize"])).kind, Scale.of(result)
         if kind in _LINEAR and (read["normalize"] or fitted.kind not in _LINEAR):
             sweep = replace(sweep, transform=replace(unscaled, expression=fitted.logarithm))
             for concern in fitted.totals_concerns(n_genes):

@@ -81,18 +81,19 @@ def project(
     columns = result.columns_in(matrix.var)
     columns[~matrix.is_gene[columns]] = -1
     coverage, concerns = _coverage(result, columns >= 0)
-    model = result.model.aligned(columns, matrix.source.shape[1])
+    scale, n_columns = Scale.of(result), matrix.source.shape[1]
+    expression = scale.expression(normalize)
+    normalised = expression.target_sum > 0
+    model = result.model.aligned(columns, n_columns)
+    model = replace(model, transform=replace(model.transform, expression=expression))
     terms = tuple(confounder.term(adata.obs) for confounder in result.confounders)
     concerns += [said for confounder in result.confounders for said in confounder.unseen(adata.obs)]
     data = matrix.dataset(adata, Cells(design=Design(terms)))
     demand = Demand.of_scores(adata.n_obs, len(coverage))
-    scale, n_columns = Scale.of(result), matrix.source.shape[1]
     with data.engine(replace(demand, once=True), Resources(client, memory_limit)) as engine:
-        expression = scale.expression(peek(engine), normalize)
-        model = replace(model, transform=replace(model.transform, expression=expression))
+        scale.check(peek(engine, for_counts=normalised), normalize)
         scores, n_empty, census = model.score(engine, np.float32)
-    scale.expression(census, normalize)  # The first block may not have shown everything.
-    normalised = expression.target_sum > 0
+    scale.check(census, normalize)  # The first block may not have shown everything.
     concerns += scale.concerns(census, n_columns, normalised=normalised)
     read = {"layer": layer, "use_raw": use_raw, "normalize": normalised}
     as_before = not concerns and all(result.reading.get(k) == v for k, v in read.items())

@@ -114,12 +114,13 @@ def _as_fitted(result: Result, **resources: Any) -> Request:
     data, names = request.data, gene_names(request.matrix.var)
     if not entries["ranked"]:
         data = replace(data, eligible=data.eligible & names.isin(entries["genes"]))
+    looked_up = entries["ranked"] and isinstance(result.params.get("mask_var"), str)
     if (
         len(names) != model.n_columns
         or (names[model.genes] != result.labels("genes")).any()
         or data.n_cells != entries["n_cells"]
         or not all(map(Confounder.matches, request.confounders, result.confounders))
-        or (entries["ranked"] and data.n_candidates != entries["n_eligible_genes"])
+        or (looked_up and data.n_candidates != entries["n_eligible_genes"])
     ):
         raise FacetError(_CHANGED)
     return replace(request, data=data, preprocessing=replace(request.preprocessing, revisits=True))
