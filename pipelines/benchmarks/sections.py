@@ -12,6 +12,7 @@ import peers
 from features import features
 from inputs import FOLDER, REAL, SIMULATIONS, real, simulated
 from measure import fastest, local_workers, measure, seconds, times
+from parts import parts
 
 
 def shape(name):
@@ -260,6 +261,7 @@ SECTIONS = {
     section.__name__: section
     for section in (
         headline,
+        parts,
         memory,
         in_memory,
         containers,
