@@ -43,10 +43,10 @@ class Matrix:
                 matrix = adata.layers[layer]
             elif holder is None:
                 matrix = None
+            elif adata.isbacked and adata.is_view:
+                matrix = lazy_x(adata, raw=use_raw)
             else:
-                matrix = (
-                    lazy_x(adata, raw=use_raw) if adata.isbacked and adata.is_view else holder.X
-                )
+                matrix = holder.X
         except KeyError:  # Also how a backed file says that it has no X.
             matrix = None
         if matrix is None:

@@ -23,11 +23,12 @@ if TYPE_CHECKING:
 _WHOLE_TRANSCRIPTOME = 5_000
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Scale:
     """What a fit read, and what it made of that."""
 
     kind: str
+    may_be_logged: bool  # Whether its values were log1p of normalised counts, or could have been.
     n_columns: int
     normalised: bool
     target_sum: float  # Its own, or that which logged values showed, or else the keyword.
@@ -38,11 +39,17 @@ class Scale:
         model, stated = result.entries["model"], float(result.params["target_sum"])
         kind, normalised = str(model["input"]), bool(model["target_sum"])
         # Batch correction leaves negative values too, but it does not centre the genes.
-        if kind == "scaled" and np.mean(model["mean"] > 0.01 * model["deviation"]) > 0.9:
-            kind = "logged"
+        shifted = kind == "scaled" and np.mean(model["mean"] > 0.01 * model["deviation"]) > 0.9
         depth = float(model.get("depth", 0))
         target_sum = depth if depth and not isclose(depth, stated, rel_tol=2e-3) else stated
-        return cls(kind, int(model["n_columns"]), normalised, target_sum, normalised or depth > 0)
+        return cls(
+            kind=kind,
+            may_be_logged=bool(normalised or kind == "logged" or shifted),
+            n_columns=int(model["n_columns"]),
+            normalised=normalised,
+            target_sum=target_sum,
+            is_known=normalised or depth > 0,
+        )
 
     @property
     def logarithm(self) -> Expression:
@@ -51,7 +58,7 @@ class Scale:
     def expression(self, normalize: Normalize) -> Expression:
         """What to do with new values."""
         check_choice("normalize", normalize, Normalize)
-        if normalize is True and not (self.normalised or self.kind == "logged"):
+        if normalize is True and not self.may_be_logged:
             raise FacetError(
                 f"The model was fitted on {self.kind} values, and normalize=True cannot repeat "
                 "how they were made. Prepare the new cells in the same way, or fit on counts."
@@ -101,9 +108,13 @@ class Scale:
 
     def _mismatch(self, new: Census, *, normalised: bool) -> str | None:
         """How new values differ from the fit's, if they are to be `normalised` or not."""
-        as_they_are = {"logged" if self.normalised else self.kind}
-        if any(new) and new.stage not in ({"counts", "unclear"} if normalised else as_they_are):
-            return f"The model was fitted on {self.kind} values, but the new ones are {new.stage}"
+        if normalised:
+            accepted = {"counts", "unclear"}
+        else:
+            accepted = set() if self.normalised else {self.kind}
+            accepted |= {"logged"} if self.may_be_logged else set()
+        if any(new) and not accepted & new.possible_kinds:
+            return f"The model was fitted on {self.kind} values, but the new ones are {new.kind}"
         if self.is_known and new.depth and not isclose(new.depth, self.target_sum, rel_tol=0.1):
             return (
                 f"The model was fitted at {self.target_sum:.5g} counts per cell, but the new "

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 Kind: TypeAlias = Literal["counts", "logged", "scaled", "unclear"]
 
 _LARGEST_LOGARITHM = 20
-_GLANCE, _DEPTH_CELLS = 1_000, 8
+_GLANCE, _STRIDE, _DEPTH_CELLS = 1_000, 37, 8
 
 
 class Census(NamedTuple):
@@ -25,7 +25,7 @@ class Census(NamedTuple):
     counts: float = 0
     unclear: float = 0
     logged: float = 0
-    corrected: float = 0  # Logged and then shifted, as by batch correction: mostly positive.
+    shifted: float = 0  # Mostly positive: batch-corrected logarithms, or unusual scaled cells.
     scaled: float = 0
     of_known_depth: float = 0
     summed_depth: float = 0
@@ -35,9 +35,9 @@ class Census(NamedTuple):
         values, n_cells = block.values, block.n_rows
         is_float = values.dtype.kind == "f"
         if is_float and values.min(initial=0) < 0:
-            some = values[:: len(values) // _GLANCE + 1]
+            some = values[::_STRIDE]
             is_centred = 2 * some.sum() < np.abs(some).sum()
-            return cls(scaled=n_cells) if is_centred else cls(corrected=n_cells)
+            return cls(scaled=n_cells) if is_centred else cls(shifted=n_cells)
         largest = values.max(initial=0)
         if is_float and any((part != np.rint(part)).any() for part in (values[:_GLANCE], values)):
             if largest > _LARGEST_LOGARITHM:
@@ -58,23 +58,22 @@ class Census(NamedTuple):
     @property
     def kind(self) -> Kind:
         """Of all the values together."""
-        if self.scaled or self.corrected:
+        if self.scaled or self.shifted:
             return "scaled"
         if self.unclear or (self.counts and self.logged):
             return "unclear"
         return "logged" if self.logged else "counts"
 
     @property
-    def stage(self) -> Kind:
-        """As `kind`, but corrected values count as the logarithms that they were."""
-        return self._replace(logged=self.logged + self.corrected, corrected=0).kind
+    def possible_kinds(self) -> set[str]:
+        return {"logged", "scaled"} if self.shifted and not self.scaled else {self.kind}
 
     def refuse_mixture(self) -> None:
         """Stacked files may be at different stages of preprocessing."""
         stages = {
             "counts": self.counts + self.unclear,
-            "logged values": self.logged + self.corrected,
-            "scaled values": self.scaled,
+            "logged values": self.logged + (0 if self.scaled else self.shifted),
+            "scaled values": self.scaled + (self.shifted if self.scaled else 0),
         }
         if len(found := [f"{name} in about {n:,.0f} cells" for name, n in stages.items() if n]) > 1:
             raise FacetError(

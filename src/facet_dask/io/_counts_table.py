@@ -2,21 +2,28 @@
 
 from __future__ import annotations
 
-import re
 from collections import Counter
 from itertools import chain, islice
 from typing import TYPE_CHECKING
 
-import anndata as ad
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
 from facet_dask._text import open_rows
-from facet_dask.errors import FacetError, logger, some
+from facet_dask.errors import FacetError
+from facet_dask.io._table_names import (
+    annotated,
+    describes_genes,
+    names_rows,
+    orientation,
+    refuse_totals,
+)
 
 if TYPE_CHECKING:
     from collections.abc import Iterable, Sequence
+
+    import anndata as ad
 
     from facet_dask._blocks.location import Location
     from facet_dask._core.types import Floats
@@ -24,28 +31,6 @@ if TYPE_CHECKING:
 
 MAX_TABLE_BYTES = 10_000_000_000
 _SAMPLE_ROWS = 50
-_GENE_HEADING = re.compile(r"(gene|feature|symbol|ensembl|entrez)s?[\W_]?(id|name|symbol)?s?", re.I)
-_CELL_HEADING = re.compile(r"(cell|barcode)s?[\W_]?(id|name|barcode)?s?", re.I)
-_NAME_HEADING = re.compile(r"|id|index|name|x|unnamed: 0", re.I)
-_GENE_NAME = re.compile(r"ENS[A-Z]*G\d{6,}.*|RP[LS]\d+|MT-(CO|ND)\d|ACTB|GAPDH|B2M|MALAT1", re.I)
-_BARCODE = re.compile(r".*[ACGT]{12}.*")
-# Numbers that featureCounts, biomaRt, Seurat and scanpy write beside the counts.
-_OF_A_GENE = re.compile(
-    r"chr(om|omosome)?(.name)?|(start|end)(.position)?|strand|((gene|effective).?)?length"
-    r"|entrez\w*|(percentage.gene.)?gc.content",
-    re.I,
-)
-_OF_A_CELL = re.compile(
-    r"(seurat.|assigned.)?clusters?|leiden|louvain|batch|n.?(umi|gene|count|feature)s?(.rna)?"
-    r"|total.counts|percent.(mt|mito)",
-    re.I,
-)
-# HTSeq and STAR list the reads that went to no gene.
-_NO_GENE = re.compile(
-    r"(__)?(no_feature|ambiguous|too_low_aQual|not_aligned|alignment_not_unique)"
-    r"|N_(unmapped|multimapping|noFeature|ambiguous)"
-)
-_TOTAL = re.compile(r"(grand )?totals?:?|sum", re.I)
 
 
 def read_counts_table(location: Location, genes_in: str | None) -> ad.AnnData:
@@ -65,46 +50,19 @@ def read_counts_table(location: Location, genes_in: str | None) -> ad.AnnData:
         header, labels, n_labels = header[1:], [row[1:] for row in labels], n_labels - 1
     names = [row[0] for row in labels] if n_labels else list(map(str, range(len(labels))))
     _refuse_thousands_points(location, counts.data)
-    ends = names[0], names[-1], header[n_labels], header[-1]
-    margins = ["All"] if names[-1] == header[-1] == "All" else []  # As pandas adds them.
-    for name in [*filter(_TOTAL.fullmatch, ends), *margins]:
-        raise FacetError(f"{location} has a row or column of totals, {name!r}. Remove it.")
+    refuse_totals(location, names, header[n_labels:])
     by_row = pd.DataFrame([row[1:] for row in labels], names, header[1:n_labels])
     by_row = by_row.loc[:, (by_row.columns != "") & ~by_row.columns.duplicated()]
     by_column = pd.DataFrame(index=header[n_labels:])
     corner = header[0] if n_labels else ""
-    in_rows = (genes_in or _orientation(location, corner, names, header[n_labels:])) == "rows"
-    return _annotated(location, counts, by_row, by_column, genes_in_rows=in_rows)
+    in_rows = (genes_in or orientation(location, corner, names, header[n_labels:])) == "rows"
+    return annotated(location, counts, by_row, by_column, genes_in_rows=in_rows)
 
 
 def _numbers_rows(header: list[str], labels: list[list[str]]) -> bool:
     first = [row[0] for row in labels[:_SAMPLE_ROWS]]
-    filtered = not header[0] and _names_rows(header[1]) and all(map(str.isdigit, first))
+    filtered = not header[0] and names_rows(header[1]) and all(map(str.isdigit, first))
     return filtered or first[:2] in (["0", "1"], ["1", "2"])
-
-
-def _annotated(
-    location: Location,
-    counts: sparse.csr_matrix,
-    by_row: pd.DataFrame,
-    by_column: pd.DataFrame,
-    *,
-    genes_in_rows: bool,
-) -> ad.AnnData:
-    """Cells by genes, without the rows and columns of numbers that are neither."""
-    describes = by_column.index.str.fullmatch(_OF_A_GENE if genes_in_rows else _OF_A_CELL)
-    for column in np.flatnonzero(describes):
-        by_row[by_column.index[column]] = counts[:, column].toarray().ravel()
-    cells, genes = (by_column, by_row) if genes_in_rows else (by_row, by_column)
-    no_gene = genes.index.str.fullmatch(_NO_GENE)
-    if left_out := [*by_column.index[describes], *genes.index[no_gene]]:
-        logger.warning("Not counting %s of %s as cells or genes.", some(left_out, 10), location)
-    if genes_in_rows:
-        counts, is_cell, is_gene = counts.T.tocsr(), ~describes, ~no_gene
-    else:
-        is_cell, is_gene = np.ones(len(cells), bool), ~describes & ~no_gene
-    counts = counts[is_cell][:, is_gene] if left_out else counts
-    return ad.AnnData(counts, obs=cells[is_cell], var=genes[is_gene])
 
 
 def _refuse_thousands_points(location: Location, values: Floats) -> None:
@@ -149,16 +107,12 @@ def _split_header(location: Location, sample: list[Row]) -> tuple[list[str], lis
     if len(header) == width - 1:  # R leaves out the heading of the row names.
         header.insert(0, "")
     if all(map(_is_number, header[1:])) and (
-        len(set(header)) < len(header) or not _names_rows(header[0])
+        len(set(header)) < len(header) or not names_rows(header[0])
     ):
         raise FacetError(
             f"Line {sample[at].line} of {location} holds numbers, not names. Add a header line."
         )
     return header, sample[at + 1 :]
-
-
-def _names_rows(heading: str) -> bool:
-    return any(p.fullmatch(heading) for p in (_NAME_HEADING, _GENE_HEADING, _CELL_HEADING))
 
 
 def _count_label_columns(location: Location, header: list[str], rows: list[Row]) -> int:
@@ -168,7 +122,7 @@ def _count_label_columns(location: Location, header: list[str], rows: list[Row])
     )
     if not columns:
         return 1
-    if all(map(_is_number, columns[0])) and not _names_rows(header[0]):
+    if all(map(_is_number, columns[0])) and not names_rows(header[0]):
         if len(set(columns[0])) < len(columns[0]):
             return 0
         raise FacetError(
@@ -178,8 +132,7 @@ def _count_label_columns(location: Location, header: list[str], rows: list[Row])
     count = 1
     while count < len(header) - 1 and (
         not (any(map(_is_number, columns[count])) or (header[count] and _is_blank(columns[count])))
-        or _OF_A_GENE.fullmatch(header[count])
-        or _GENE_HEADING.fullmatch(header[count])
+        or describes_genes(header[count])
     ):
         count += 1
     return count
@@ -220,23 +173,3 @@ def _not_a_number(location: Location, line: int, names: list[str], fields: list[
         f"Line {line} of {location} has {field!r} in column {name!r}, which is not a number. Write "
         "numbers with a decimal point and no separators, and zeros as 0."
     )
-
-
-def _orientation(
-    location: Location, corner: str, rows: Sequence[str], columns: Sequence[str]
-) -> str:
-    """Where the genes are, if the names leave no doubt."""
-
-    def speaks_for(genes: Sequence[str], cells: Sequence[str], heading: re.Pattern[str]) -> bool:
-        n_genes = sum(1 for name in genes if _GENE_NAME.fullmatch(name))
-        n_barcodes = sum(1 for name in cells if _BARCODE.fullmatch(name))
-        return n_genes >= 2 or 2 * n_barcodes > len(cells) or bool(heading.fullmatch(corner))
-
-    in_rows = speaks_for(rows, columns, _GENE_HEADING)
-    if in_rows == speaks_for(columns, rows, _CELL_HEADING):
-        raise FacetError(
-            f"Cannot tell whether the genes of {location} are its rows ({some(rows, 3)}) or its "
-            f"columns ({some(columns, 3)}). Set `genes_in` to 'rows' or 'columns'."
-        )
-    logger.info("Reading genes from the %s of %s.", "rows" if in_rows else "columns", location)
-    return "rows" if in_rows else "columns"
