@@ -181,7 +181,7 @@ def test_batch_corrected_cells_go_with_their_logged_reference(counts, many_block
 
 def test_scaled_cells_that_are_high_in_most_genes_are_still_scaled(counts, many_blocks):
     values = reference.logged(counts.X)
-    values[:60] += 6
+    values[:60, :250] += 6
     adata = fitted(with_matrix(counts, reference.prepared(values)), n_top_genes=None)
-    assert adata.X[:60].mean() > 1
+    assert adata.X[:5].min() < 0 < 1 < adata.X[:5].mean()
     np.testing.assert_array_equal(scores_of(adata[:5], adata), adata.obsm["X_facet"][:5])
