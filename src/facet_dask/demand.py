@@ -38,10 +38,9 @@ class Demand:
 
     @classmethod
     def of_gram(cls, n_genes: int, n_folds: int = 1) -> Demand:
-        size = 8 * n_folds * n_genes**2
-        return cls(
-            partial=size, driver=size, route="gram", passes="3", per_term=size // max(n_genes, 1)
-        )
+        row = 8 * n_folds * n_genes
+        size = row * n_genes
+        return cls(partial=size, driver=size, route="gram", passes="3", per_term=row)
 
     @classmethod
     def of_solver(cls, n_genes: int, method: Method) -> Demand:

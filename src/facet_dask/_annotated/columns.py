@@ -12,7 +12,7 @@ from facet_dask.errors import FacetError, some
 if TYPE_CHECKING:
     from collections.abc import Iterable
 
-    from numpy.typing import ArrayLike
+    from numpy.typing import ArrayLike, NDArray
 
     from facet_dask._core.types import Mask
 
@@ -60,6 +60,11 @@ def _is_reordering(labels: pd.Index, names: pd.Index) -> bool:
 def as_names(names: str | Iterable[Any] | None) -> list[str]:
     """One name, several or none, as a list."""
     return [] if names is None else [names] if isinstance(names, str) else list(map(str, names))
+
+
+def text(values: Iterable[Any]) -> NDArray[np.object_]:
+    """Strings, in the one array type that every anndata version stores."""
+    return np.array([str(value) for value in values], dtype=object)
 
 
 def is_numeric(values: pd.Series) -> bool:

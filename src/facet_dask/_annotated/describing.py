@@ -8,7 +8,8 @@ import numpy as np
 
 import facet_dask
 from facet_dask._annotated import genes
-from facet_dask._annotated.results import FORMAT_VERSION, ranked_rows, text
+from facet_dask._annotated.columns import text
+from facet_dask._annotated.results import FORMAT_VERSION, ranked_rows
 
 if TYPE_CHECKING:
     from collections.abc import Mapping

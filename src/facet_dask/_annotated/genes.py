@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from facet_dask._annotated.columns import column
+from facet_dask._annotated.columns import column, text
 from facet_dask.errors import FacetError, logger, some
 
 if TYPE_CHECKING:
@@ -34,7 +34,7 @@ _FAMILIES = {
 
 def gene_names(var: Any) -> pd.Index:
     """The index as text. `astype(str)` would keep a missing name as NaN."""
-    return pd.Index(list(map(str, var.index.tolist())), dtype=object)
+    return pd.Index(text(var.index.tolist()), dtype=object)
 
 
 def symbols(var: Any) -> pd.Index:

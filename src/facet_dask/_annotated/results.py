@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from facet_dask._annotated import genes
+from facet_dask._annotated.columns import text
 from facet_dask._annotated.confounders import Confounder
 from facet_dask._blocks.expression import Curve, Expression, Transform
 from facet_dask.errors import FacetError, some
@@ -23,11 +24,6 @@ if TYPE_CHECKING:
     from facet_dask._core.types import Floats, Indices
 
 FORMAT_VERSION = 1
-
-
-def text(values: Iterable[Any]) -> NDArray[np.object_]:
-    """Strings, in the one array type that every anndata version stores."""
-    return np.array([str(value) for value in values], dtype=object)
 
 
 def ranked_rows(loadings: Floats) -> Indices:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from facet_dask._blocks.census import LINEAR_KINDS
 from facet_dask._blocks.expression import Curve, Expression
 from facet_dask._core.method import check_choice
 from facet_dask.errors import FacetError
@@ -109,7 +110,7 @@ class Scale:
     def _mismatch(self, new: Census, *, normalised: bool) -> str | None:
         """How new values differ from the fit's, if they are to be `normalised` or not."""
         if normalised:
-            accepted = {"counts", "unclear"}
+            accepted = set(LINEAR_KINDS)
         else:
             accepted = set() if self.normalised else {self.kind}
             accepted |= {"logged"} if self.may_be_logged else set()

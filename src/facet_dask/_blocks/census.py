@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 Kind: TypeAlias = Literal["counts", "logged", "scaled", "unclear"]
 
+LINEAR_KINDS = frozenset({"counts", "unclear"})
 _LARGEST_LOGARITHM = 20
 _GLANCE, _STRIDE, _DEPTH_CELLS = 1_000, 37, 8
 

@@ -12,6 +12,7 @@ from facet_dask._annotated.genes import gene_names, symbols
 from facet_dask._annotated.matrix import Matrix
 from facet_dask._annotated.results import Result
 from facet_dask._annotated.scales import Scale
+from facet_dask._blocks.census import LINEAR_KINDS
 from facet_dask._blocks.design import Design, Term
 from facet_dask._blocks.expression import Expression, Transform
 from facet_dask._blocks.job import Cells
@@ -24,9 +25,6 @@ from facet_dask.preprocess import peek
 if TYPE_CHECKING:
     from anndata import AnnData
     from distributed import Client
-
-
-_LINEAR = {"counts", "unclear"}
 
 
 def correlate(
@@ -71,7 +69,7 @@ def correlate(
     with data.engine(demand, Resources(client, memory_limit)) as engine:
         # scanpy works in place, so the matrix may be at another stage than when it was scored.
         kind, fitted = peek(engine, for_counts=bool(read["normalize"])).kind, Scale.of(result)
-        if kind in _LINEAR and (read["normalize"] or fitted.kind not in _LINEAR):
+        if kind in LINEAR_KINDS and (read["normalize"] or fitted.kind not in LINEAR_KINDS):
             sweep = replace(sweep, transform=replace(unscaled, expression=fitted.logarithm))
             for concern in fitted.totals_concerns(n_genes):
                 warn(concern)

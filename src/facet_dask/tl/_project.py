@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
+from facet_dask._annotated.columns import text
 from facet_dask._annotated.matrix import Matrix
-from facet_dask._annotated.results import Result, text
+from facet_dask._annotated.results import Result
 from facet_dask._annotated.scales import Scale
 from facet_dask._annotated.storing import check_key, store
 from facet_dask._blocks.design import Design

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from facet_dask._annotated.results import Result, text
+from facet_dask._annotated.columns import text
+from facet_dask._annotated.results import Result
 from facet_dask._annotated.storing import amend
 from facet_dask.errors import FacetError, some
 
