@@ -8,7 +8,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 from support import CONTAINERS, fitted, simulated
 
-import facet_dask.plan
+import facet_dask._engine.plan
 
 matplotlib.use("Agg")
 ad.settings.allow_write_nullable_strings = True
@@ -52,7 +52,9 @@ def container(request, tmp_path):
 @pytest.fixture
 def block_values(monkeypatch):
     """Sets the size of blocks, so that small data have many."""
-    return lambda values: monkeypatch.setattr(facet_dask.plan, "block_values", lambda _: values)
+    return lambda values: monkeypatch.setattr(
+        facet_dask._engine.plan, "block_values", lambda _: values
+    )
 
 
 @pytest.fixture

@@ -16,8 +16,8 @@ from inputs import FOLDER
 from measure import timed
 
 import facet_dask as fd
-from facet_dask._blocks.dispatch import as_source
 from facet_dask._core import subsets
+from facet_dask._sources.dispatch import as_source
 from facet_dask.cli import main
 
 SAME_GENES = {"selection": "dispersion", "n_top_genes": 2_000}

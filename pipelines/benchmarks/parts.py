@@ -12,8 +12,11 @@ from inputs import simulated
 from measure import fastest, measure, timed
 
 import facet_dask as fd
-from facet_dask._blocks import cache, chunks, expression, gram, products, stored, sweeps
 from facet_dask._core import geometry, start, subsets
+from facet_dask._engine import cache
+from facet_dask._kernels import expression, gram, products
+from facet_dask._pipeline import sweeps
+from facet_dask._sources import chunks, stored
 
 # The CPU time of these is spread over the cores.
 ON_ALL_CORES = {

@@ -9,7 +9,7 @@ import pytest
 from support import SMALL_FLAGS, assert_same_fit, cli, fitted, simulated, write_h5ad, write_mtx
 
 import facet_dask as fd
-from facet_dask._blocks.location import Location
+from facet_dask._storage.location import Location
 from facet_dask.cli._manifest import entries
 
 MANIFEST = "input,n_comps,batch_key\na.h5ad,3,donor\nb.h5ad,,\n"

@@ -12,7 +12,7 @@ import pytest
 from support import SMALL_FLAGS, assert_same_fit, cli, fitted, simulated, write_h5ad
 
 import facet_dask as fd
-from facet_dask._blocks import stored
+from facet_dask._sources import stored
 from facet_dask.cli import main
 
 

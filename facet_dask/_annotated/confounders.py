@@ -1,0 +1,110 @@
+"""`obs` columns as terms of the design matrix, in a form that a stored result keeps."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from facet_dask._annotated.columns import column, is_numeric
+from facet_dask._core.types import Floats, Mask
+from facet_dask._engine.design import Term
+from facet_dask.errors import FacetError, format_list
+
+MAX_LEVELS = 5_000
+_ROUNDING = 1e-14
+_MISSING = "(missing)"
+
+
+def labels(values: pd.Series) -> tuple[NDArray[np.int32], pd.Index]:
+    """Each cell's level, and the levels as sorted text. Missing labels are one more level."""
+    codes, found = pd.factorize(values, use_na_sentinel=False)
+    text = [
+        _MISSING if pd.isna(v) else str(int(v) if isinstance(v, float) and v.is_integer() else v)
+        for v in found
+    ]
+    levels, merged = np.unique(np.array(text, dtype=object), return_inverse=True)
+    return merged.astype(np.int32)[codes], pd.Index(levels, dtype=object)
+
+
+@dataclass(frozen=True)
+class Confounder:
+    """One column as the fit saw it: the share of each level, or a number's mean and deviation."""
+
+    name: str
+    levels: pd.Index | None
+    mean: Floats
+    deviation: float = 1.0
+
+    @classmethod
+    def learn(cls, obs: Any, name: str, chosen: Mask | None, *, option: str) -> Confounder:
+        values = column(obs, name, option)
+        values = values if chosen is None else values[chosen]
+        if option == "covariates" and is_numeric(values):
+            numbers = _numbers(values)
+            if not np.isfinite(numbers).all():
+                raise FacetError(
+                    f"The covariate {name!r} is missing or infinite in some cells. Fill those "
+                    "values in, or leave the cells out with `mask_obs`."
+                )
+            if np.ptp(numbers) <= _ROUNDING * np.abs(numbers).max():
+                return cls(name, None, numbers[:1], np.inf)  # Every cell then counts as average.
+            return cls(name, None, numbers.mean(keepdims=True), float(numbers.std()))
+        codes, levels = labels(values)
+        if len(levels) > min(MAX_LEVELS, max(len(values) // 2, 1)):
+            raise FacetError(
+                f"`{option}` names {name!r}, which has {len(levels):,} levels in {len(values):,} "
+                f"cells. The limit is {MAX_LEVELS:,} levels, and one for every two cells. Choose "
+                "a coarser column; a continuous one belongs in `covariates`, as numbers."
+            )
+        return cls(name, levels, np.bincount(codes) / len(codes))
+
+    def term(self, obs: Any) -> Term:
+        """The term for any cells. What the fit never saw takes the training mean."""
+        if self.name not in obs.columns:
+            unseen = np.full(len(obs.index), -1, np.int32)
+            return Term(unseen * 0.0) if self.levels is None else Term(unseen, self.mean)
+        values = column(obs, self.name, "covariates")
+        if self.levels is None:
+            if not is_numeric(values):
+                raise FacetError(f"The covariate {self.name!r} must be numeric, as in the fit.")
+            standard = (_numbers(values) - self.mean) / self.deviation
+            return Term(np.where(np.isfinite(standard), standard, 0))
+        codes, levels = labels(values)
+        return Term(self.levels.get_indexer(levels).astype(np.int32)[codes], self.mean)
+
+    def unseen(self, obs: Any) -> list[str]:
+        """What a user must hear if new cells take the training mean."""
+        if self.name not in obs.columns:
+            return [f"The new cells have no column {self.name!r}, so they take its training mean."]
+        if self.levels is None:
+            return []
+        new = labels(column(obs, self.name, "covariates"))[1].difference(self.levels)
+        message = f"The fit never saw {self.name} {format_list(new)}: using the training mean."
+        return [message] if len(new) else []
+
+    def matches(self, other: Confounder) -> bool:
+        """Whether both could be one column in the same cells."""
+        ours, theirs = (np.sort(confounder.mean) for confounder in (self, other))
+        return len(ours) == len(theirs) and np.allclose(ours, theirs)
+
+    def to_stored(self) -> dict[str, Any]:
+        levels = {} if self.levels is None else {"levels": self.levels.to_numpy(dtype=object)}
+        return {"name": self.name, "mean": self.mean, "deviation": self.deviation, **levels}
+
+    @classmethod
+    def from_stored(cls, stored: Mapping[str, Any]) -> Confounder:
+        levels = (
+            pd.Index(np.asarray(stored["levels"], dtype=object)) if "levels" in stored else None
+        )
+        return cls(
+            str(stored["name"]), levels, np.asarray(stored["mean"]), float(stored["deviation"])
+        )
+
+
+def _numbers(values: pd.Series) -> Floats:
+    return np.asarray(values.to_numpy(dtype=np.float64, na_value=np.nan))

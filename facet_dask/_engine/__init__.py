@@ -1,0 +1,1 @@
+"""Runs passes over the blocks, on threads or on Dask workers, within a memory limit."""

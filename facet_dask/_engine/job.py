@@ -1,0 +1,111 @@
+"""What every task of a job shares, and what a sweep sees of one block."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+from facet_dask._core.types import Indices, Mask
+from facet_dask._engine.cache import BlockCache
+from facet_dask._engine.design import Design
+from facet_dask._kernels.block import Block
+from facet_dask._kernels.expression import Transform
+from facet_dask._sources.source import Read, Source
+
+
+@dataclass(frozen=True, eq=False)
+class Cells:
+    """What is known of each cell. Statistics are gathered by fold and, within it, by batch."""
+
+    mask: Mask | None = None
+    batches: NDArray[Any] | None = None
+    n_batches: int = 1
+    folds: NDArray[Any] | None = None
+    n_folds: int = 1
+    design: Design = field(default_factory=Design)
+
+    @property
+    def n_groups(self) -> int:
+        return self.n_folds * self.n_batches
+
+    def chosen(self, start: int, stop: int) -> Indices:
+        """The cells that are fitted, counted from `start`."""
+        return (
+            np.arange(stop - start) if self.mask is None else np.flatnonzero(self.mask[start:stop])
+        )
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Job:
+    token: str
+    source: Source
+    edges: Indices
+    cells: Cells
+
+    @property
+    def n_blocks(self) -> int:
+        return len(self.edges) - 1
+
+
+class Reader(ExitStack):
+    """One task's way to the counts. The source is opened only if the cache lacks a block."""
+
+    def __init__(self, job: Job) -> None:
+        super().__init__()
+        self.job, self.cache = job, BlockCache.find(job.token)
+
+    @cached_property
+    def _read(self) -> Read:
+        return self.enter_context(self.job.source.open())
+
+    def counts(self, number: int) -> Block:
+        if (block := self.cache.counts(number)) is None:
+            block = self._read(*self.job.edges[number : number + 2].tolist())
+            self.cache.keep_counts(number, block)
+        return block
+
+
+class BlockView:
+    """One block, during one sweep."""
+
+    def __init__(self, reader: Reader, number: int) -> None:
+        self._reader, self._number, self._cells = reader, number, reader.job.cells
+        self.start, self.stop = reader.job.edges[number : number + 2].tolist()
+        self.rows = self._cells.chosen(self.start, self.stop)
+
+    def counts(self) -> Block:
+        return self._reader.counts(self._number)
+
+    def prepared(self, transform: Transform) -> Block:
+        """The chosen cells, preprocessed and pruned to the transform's genes."""
+        cache = self._reader.cache
+        if (block := cache.prepared(transform.key, self._number)) is None:
+            block, _ = transform.apply(self.counts(), self.rows)
+            cache.keep_prepared(transform.key, self._number, block)
+        return block
+
+    def design(self, rows: Indices) -> sparse.csr_array:
+        return self._cells.design.rows(self.start + rows)
+
+    def folds(self) -> Iterator[tuple[int, Indices]]:
+        return self._split(self._labels(self._cells.folds))
+
+    def groups(self) -> Iterator[tuple[int, Indices]]:
+        folds, batches = self._labels(self._cells.folds), self._labels(self._cells.batches)
+        return self._split(folds * self._cells.n_batches + batches)
+
+    def _labels(self, labels: NDArray[Any] | None) -> Indices:
+        if labels is None:
+            return np.zeros_like(self.rows)
+        return labels[self.start + self.rows].astype(np.intp)
+
+    def _split(self, labels: Indices) -> Iterator[tuple[int, Indices]]:
+        for label in np.flatnonzero(np.bincount(labels)):
+            yield int(label), self.rows[labels == label]

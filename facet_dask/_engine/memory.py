@@ -1,0 +1,70 @@
+"""The memory that each stage of a job needs, whatever machine runs it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from facet_dask._core.directions import HISTORY
+from facet_dask._core.method import MAX_DENSE_GENES, Method
+from facet_dask._core.penalties import TopK
+from facet_dask._core.start import KRYLOV_PASSES
+from facet_dask._core.subsets import working_set_size
+from facet_dask._kernels.products import padded_width
+
+
+@dataclass(frozen=True)
+class MemoryEstimate:
+    """What a job needs besides its blocks, in bytes."""
+
+    partial: int = 0  # One buffer of its widest pass.
+    driver: int = 0
+    streams: bool = False
+    route: str = ""
+    passes: str = ""
+    once: bool = False  # With one pass, nothing is worth caching.
+    per_term: int = 0  # What each column of the design adds to a buffer.
+
+    @classmethod
+    def of_statistics(cls, n_columns: int, n_groups: int) -> MemoryEstimate:
+        return cls(partial=48 * n_columns * n_groups, driver=96 * n_columns * n_groups)
+
+    @classmethod
+    def of_scores(cls, n_cells: int, n_comps: int) -> MemoryEstimate:
+        return cls(driver=8 * n_cells * (n_comps + 2))
+
+    @classmethod
+    def of_gram(cls, n_genes: int, n_folds: int = 1) -> MemoryEstimate:
+        row = 8 * n_folds * n_genes
+        size = row * n_genes
+        return cls(partial=size, driver=size, route="gram", passes="3", per_term=row)
+
+    @classmethod
+    def of_solver(cls, n_genes: int, method: Method) -> MemoryEstimate:
+        """The route's Gram matrix or products, and the solver's vectors."""
+        route, count = method.route_for(n_genes), method.n_comps
+        vectors = 16 * n_genes * count
+        ascent = vectors * (12 + 2 * HISTORY * (method.solver == "lbfgs"))
+        if route == "gram":
+            gram = cls.of_gram(n_genes)
+            return replace(gram, driver=gram.driver + ascent)
+        products, start = 8 * n_genes * padded_width(2 * count), vectors * (2 * KRYLOV_PASSES + 6)
+        if route == "stream":
+            return cls(products, max(start, ascent), True, route, "about 70", per_term=8 * n_genes)
+        sparsifier = method.objective(count).sparsifier
+        active = int(sparsifier.k.sum()) if isinstance(sparsifier, TopK) else n_genes
+        gram = cls.of_gram(min(working_set_size(active), MAX_DENSE_GENES, n_genes))
+        driver = max(start, gram.driver + 4 * vectors, ascent * (active > MAX_DENSE_GENES))
+        return cls(
+            max(products, gram.partial), driver, True, route, "8 to 14", per_term=8 * n_genes
+        )
+
+    def with_design(self, width: int) -> MemoryEstimate:
+        """Add DᵀM, its regression, and the arrays that inverting DᵀD takes."""
+        products = width * self.per_term
+        driver = self.driver + 2 * products + 64 * width**2
+        return replace(self, partial=self.partial + products, driver=driver)
+
+    def __or__(self, other: MemoryEstimate) -> MemoryEstimate:
+        """The needs of two stages, one after the other. The first describes the job."""
+        partial, driver = max(self.partial, other.partial), max(self.driver, other.driver)
+        return replace(self, partial=partial, driver=driver)

@@ -1,0 +1,1 @@
+"""Compiled loops over one block of cells. All numba code is here."""

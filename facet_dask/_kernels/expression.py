@@ -1,0 +1,246 @@
+"""From stored counts to preprocessed values, without making a block dense."""
+
+from __future__ import annotations
+
+import hashlib
+import math
+from dataclasses import dataclass, replace
+from enum import IntEnum
+from functools import cached_property
+from typing import Any
+
+import numba
+import numpy as np
+from numba import uint64
+from numpy.typing import NDArray
+
+from facet_dask._core.types import Floats, Indices, Mask
+from facet_dask._kernels import simd
+from facet_dask._kernels.block import Block, index_dtype
+from facet_dask._kernels.compile import kernel
+
+_SQRT_HALF_BITS = int(np.sqrt(0.5).view(np.int64))
+
+
+class Curve(IntEnum):
+    """What is applied to each value, after any total-count normalisation."""
+
+    IDENTITY = 0
+    LOG1P = 1
+    EXPM1 = 2
+
+
+@dataclass(frozen=True)
+class Expression:
+    """A value is `curve(count * target_sum / total)`, or `curve(count)` if `target_sum` is 0.
+
+    For statistics alone, `gain` multiplies the curve's argument.
+    """
+
+    curve: Curve = Curve.IDENTITY
+    target_sum: float = 0.0
+    gain: float = 1.0
+
+
+@dataclass(frozen=True, eq=False)
+class Transform:
+    """Chosen genes as `clip((expression - mean) / scale) - shift`.
+
+    The shift is a gene's value at zero, so zeros stay implicit and centring later removes it.
+    A gene whose mean is far above its deviation would lose its digits that way. It has few
+    zeros, so it gets no shift and they are written out.
+    """
+
+    expression: Expression
+    n_columns: int
+    genes: Indices
+    mean: Floats
+    deviation: Floats
+    scale: bool = False
+    max_value: float = np.inf
+
+    def restrict(self, positions: Indices) -> Transform:
+        kept = {name: getattr(self, name)[positions] for name in ("genes", "mean", "deviation")}
+        return replace(self, **kept)
+
+    @property
+    def dtype(self) -> type[np.floating[Any]]:
+        """Single precision is enough once scaling or a logarithm has bounded the range."""
+        return np.float32 if self.scale or self.expression.curve == Curve.LOG1P else np.float64
+
+    @cached_property
+    def key(self) -> str:
+        """Tells the prepared blocks of one job apart."""
+        return hashlib.sha256(self.genes.tobytes() + self.mean.tobytes()).hexdigest()
+
+    @property
+    def shift(self) -> Floats:
+        return np.where(self._is_full, 0, self._at_zero)
+
+    @property
+    def _is_full(self) -> Mask:
+        return np.abs(self.mean) > 2 * self.deviation
+
+    @property
+    def _factor(self) -> Floats:
+        return 1 / self.deviation if self.scale else np.ones(len(self.genes))
+
+    @property
+    def _at_zero(self) -> Floats:
+        return np.clip(-self.mean * self._factor, -self.max_value, self.max_value)
+
+    @cached_property
+    def _tables(self) -> tuple[NDArray[np.uint8], NDArray[np.uint32], Floats, Indices, Floats]:
+        """For the kernel: the chosen columns and their places, lines and bounds, and full genes."""
+        is_chosen, place_of = (
+            np.zeros(self.n_columns, np.uint8),
+            np.zeros(self.n_columns, np.uint32),
+        )
+        is_chosen[self.genes], place_of[self.genes] = 1, np.arange(len(self.genes))
+        factor, shift, full = self._factor, self.shift, np.flatnonzero(self._is_full)
+        line = factor, -self.mean * factor - shift, -self.max_value - shift, self.max_value - shift
+        return is_chosen, place_of, np.column_stack(line).ravel(), full, self._at_zero[full]
+
+    def apply(self, counts: Block, rows: Indices) -> tuple[Block, int]:
+        """The prepared block of some rows, and how many of them hold none of the genes."""
+        room = len(counts.values) + len(rows) * len(self._tables[-1]) + 1
+        out = Block(
+            np.zeros(len(rows) + 1, np.int64),
+            np.empty(room, index_dtype(len(self.genes))),
+            np.empty(room, self.dtype),
+        )
+        how = int(self.expression.curve), self.expression.target_sum
+        n_empty = _prepare(*(*counts, rows, *how, *self._tables, *out))
+        size = out.offsets[-1]
+        return Block(out.offsets, out.indices[:size], out.values[:size]), n_empty
+
+
+@numba.njit(inline="always")
+def _log(x: float) -> float:
+    """The logarithm of x ≥ 1 to double precision. Unlike `math.log`, a loop of it vectorises."""
+    bits = np.float64(x).view(np.int64)
+    exponent = (bits - _SQRT_HALF_BITS) >> 52
+    mantissa = np.int64(bits - (exponent << 52)).view(np.float64)  # From √½ to √2.
+    ratio = (mantissa - 1) / (mantissa + 1)
+    series = 0.0
+    for power in range(19, 0, -2):  # log m = 2 artanh((m - 1) / (m + 1)).
+        series = series * (ratio * ratio) + 2 / power
+    return np.int32(exponent) * math.log(2) + ratio * series
+
+
+@numba.njit(fastmath={"reassoc"})
+def _size_factor(counts: NDArray[Any], target_sum: float) -> float:
+    if target_sum == 0:
+        return 1.0
+    total = 0.0
+    for k in range(len(counts)):
+        total += counts[k]
+    return target_sum / total if total > 0 else 0.0
+
+
+@kernel
+def _express(counts: NDArray[Any], factor: float, curve: int, out: Floats) -> None:
+    if curve == 1:
+        for k in range(len(counts)):
+            out[k] = _log(1 + counts[k] * factor)
+    elif curve == 2:
+        for k in range(len(counts)):
+            out[k] = math.expm1(counts[k] * factor)
+    else:
+        for k in range(len(counts)):
+            out[k] = counts[k] * factor
+
+
+@kernel
+def add_moments(
+    offsets: NDArray[np.int64],
+    indices: NDArray[Any],
+    values: NDArray[Any],
+    rows: Indices,
+    curve: int,
+    target_sum: float,
+    gain: float,
+    n_before: float,
+    moments: Floats,
+) -> None:
+    """Merge some rows into `moments`: cells detected, mean and squared deviations, by gene."""
+    expressed = np.empty(moments.shape[1])
+    # Sums run about the first row's value, so a mean far above its deviation loses nothing.
+    sums = np.zeros((moments.shape[1], 4))
+    flat, units, four = sums.reshape(-1), np.eye(4).reshape(-1), (0, 0, 0, 0)
+    ones, first, second = (
+        simd.load(units, 4, four),
+        simd.load(units, 8, four),
+        simd.load(units, 12, four),
+    )
+    for row in rows:
+        genes, counts = (
+            indices[offsets[row] : offsets[row + 1]],
+            values[offsets[row] : offsets[row + 1]],
+        )
+        _express(counts, gain * _size_factor(counts, target_sum), curve, expressed)
+        if row == rows[0]:
+            for k in range(len(genes)):
+                sums[genes[k], 0] = expressed[k]
+        for k in range(len(genes)):
+            if counts[k] != 0:
+                change = expressed[k] - flat[uint64(4) * genes[k]]
+                powers = simd.add_scaled(first, change, second)
+                powers = simd.add_scaled(ones, change, powers)  # 0, 1, change, change².
+                simd.accumulate(flat, 4 * genes[k], powers)
+    n = len(rows)
+    for gene in range(len(sums)):
+        pivot, detected = sums[gene, 0], sums[gene, 1]
+        total = sums[gene, 2] - (n - detected) * pivot
+        squares = sums[gene, 3] + (n - detected) * pivot * pivot - total * total / n
+        gap = pivot + total / n - moments[1, gene]
+        moments[0, gene] += detected
+        moments[1, gene] += gap * (n / (n_before + n))
+        moments[2, gene] += max(squares, 0) + gap * gap * (n_before * n / (n_before + n))
+
+
+@kernel
+def _prepare(
+    offsets: NDArray[np.int64],
+    indices: NDArray[Any],
+    values: NDArray[Any],
+    rows: Indices,
+    curve: int,
+    target_sum: float,
+    is_chosen: NDArray[np.uint8],
+    place_of: NDArray[np.uint32],
+    lines: Floats,
+    full_genes: Indices,
+    full_zeros: Floats,
+    out_offsets: NDArray[np.int64],
+    out_genes: NDArray[Any],
+    out_values: NDArray[Any],
+) -> int:
+    """Which entries are kept is unpredictable, so loops write them all and advance past some."""
+    n_genes = len(lines) // 4
+    found, last_seen = np.empty(n_genes + 1, np.uint32), np.full(n_genes, -1, np.int32)
+    chosen, expressed = np.empty(n_genes, values.dtype), np.empty(n_genes)
+    size, n_empty = uint64(0), 0
+    for position, row in enumerate(rows):
+        start, stop = uint64(offsets[row]), uint64(offsets[row + 1])
+        n_found = uint64(0)
+        for k in range(start, stop):
+            found[n_found] = k
+            n_found += is_chosen[indices[k]]
+        for k in range(n_found):
+            gene = place_of[indices[found[k]]]
+            out_genes[size + k], chosen[k], last_seen[gene] = gene, values[found[k]], position
+        _express(chosen[:n_found], _size_factor(values[start:stop], target_sum), curve, expressed)
+        for k in range(n_found):
+            line = uint64(4) * out_genes[size + k]
+            value = expressed[k] * lines[line] + lines[line + uint64(1)]
+            low, high = lines[line + uint64(2)], lines[line + uint64(3)]
+            value = value if value > low else low
+            out_values[size + k] = value if value < high else high
+        size += n_found
+        for k in range(len(full_genes)):
+            out_genes[size], out_values[size] = full_genes[k], full_zeros[k]
+            size += uint64(last_seen[uint64(full_genes[k])] != position)
+        n_empty += not chosen[:n_found].any()
+        out_offsets[position + 1] = size
+    return n_empty

@@ -1,0 +1,69 @@
+"""A matrix with everything that a fit needs to know of its cells and genes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+import numpy as np
+import pandas as pd
+
+from facet_dask._core.types import Mask
+from facet_dask._engine.engine import Engine, start_engine
+from facet_dask._engine.job import Cells
+from facet_dask._engine.memory import MemoryEstimate
+from facet_dask._engine.plan import Resources, make_plan
+from facet_dask._kernels.block import NonFiniteError
+from facet_dask._sources.source import Source
+from facet_dask.errors import FacetError
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    """`eligible` genes may be selected, and `forced` ones must be. Names serve messages."""
+
+    source: Source
+    eligible: Mask
+    forced: Mask
+    cells: Cells = field(default_factory=Cells)
+    cell_names: pd.Index | None = None
+    gene_names: pd.Index | None = None
+
+    @classmethod
+    def whole(cls, source: Source, cells: Cells | None = None) -> Dataset:
+        everything = np.ones(source.shape[1], dtype=bool)
+        return cls(source, everything, ~everything, cells or Cells())
+
+    @property
+    def n_cells(self) -> int:
+        """The number of cells that are fitted."""
+        return self.source.shape[0] if self.cells.mask is None else int(self.cells.mask.sum())
+
+    @property
+    def n_candidates(self) -> int:
+        return int((self.eligible | self.forced).sum())
+
+    @contextmanager
+    def engine(self, demand: MemoryEstimate, resources: Resources) -> Iterator[Engine]:
+        """Plan the job, and start an engine for it."""
+        if 0 in self.source.shape:
+            raise FacetError(f"The matrix is empty: its shape is {self.source.shape}.")
+        try:
+            plan = make_plan(self.source, demand, resources)
+            with start_engine(
+                self.source,
+                self.cells,
+                edges=plan.edges,
+                block_values=plan.block_values,
+                threads=plan.threads,
+                budget=plan.budget,
+                client=plan.client,
+                checkpoint=resources.checkpoint,
+            ) as engine:
+                yield engine
+        except NonFiniteError as error:
+            if self.cell_names is None or self.gene_names is None:
+                raise
+            names = self.cell_names[error.row], self.gene_names[error.column]
+            raise NonFiniteError(*map(str, names)) from None

@@ -1,0 +1,167 @@
+"""Refits on disjoint halves of the cells, from Gram matrices gathered by fold in one pass."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from itertools import combinations
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from facet_dask._core.components import added_variance
+from facet_dask._core.covariance import DenseCovariance
+from facet_dask._core.decompose import decompose
+from facet_dask._core.geometry import Vectors
+from facet_dask._core.method import MAX_DENSE_GENES, Method
+from facet_dask._core.types import Floats, Indices
+from facet_dask._engine.memory import MemoryEstimate
+from facet_dask._engine.plan import Resources, check_memory, local_threads
+from facet_dask._pipeline.covariance import FoldGrams
+from facet_dask._pipeline.dataset import Dataset
+from facet_dask._pipeline.fit import demand_of, expected_genes
+from facet_dask._pipeline.preprocess import Preprocessing, Statistics
+from facet_dask._process.progress import track
+from facet_dask.errors import FacetError, warn
+
+_T = TypeVar("_T")
+_FOLDS = 8
+_LOPSIDED = 0.9
+_MIN_STRIPES_PER_FOLD = 64
+# A refit is compared with others at two or three digits.
+_REFIT_TOL = 1e-4
+
+
+def striped_folds(data: Dataset, rng: np.random.Generator) -> NDArray[Any]:
+    """Deal short runs of cells to the folds, so that sorted data is spread evenly.
+
+    Runs, and not single cells, keep each fold's share of a block large enough to be fast.
+    """
+    chosen = data.cells.chosen(0, data.source.shape[0])
+    length = int(np.clip(len(chosen) // (_FOLDS * _MIN_STRIPES_PER_FOLD * 2), 1, 1024))
+    rounds = np.tile(np.arange(_FOLDS, dtype=np.int8), (len(chosen) // (length * _FOLDS) + 1, 1))
+    folds = np.zeros(data.source.shape[0], np.int8)
+    folds[chosen] = np.repeat(rng.permuted(rounds, axis=1), length)[: len(chosen)]
+    return folds
+
+
+def grouped_folds(data: Dataset, groups: NDArray[Any]) -> NDArray[Any]:
+    """Put each group whole into one fold, largest first, keeping the folds even."""
+    sizes = np.bincount(groups[data.cells.chosen(0, len(groups))], minlength=groups.max() + 1)
+    if np.count_nonzero(sizes) < 2:
+        raise FacetError("`groupby` must have at least two groups among the fitted cells.")
+    if (share := sizes.max() / sizes.sum()) > _LOPSIDED:
+        warn(
+            f"One group of `groupby` holds {share:.0%} of the cells, so the other half is small "
+            "and programmes look unstable. Choose a finer column, or none."
+        )
+    filled, fold_of = (
+        np.zeros(min(_FOLDS, int(np.count_nonzero(sizes)))),
+        np.zeros(len(sizes), np.int8),
+    )
+    for group in np.argsort(-sizes, kind="stable"):
+        fold_of[group] = filled.argmin()
+        filled[fold_of[group]] += sizes[group]
+    return np.asarray(fold_of[groups])
+
+
+@dataclass(frozen=True)
+class Half:
+    """Some folds, and the genes that they select, as positions among those of `sums`."""
+
+    sums: FoldGrams
+    folds: tuple[int, ...]
+    genes: Indices
+    rescale: Floats
+
+    def covariance(self, folds: tuple[int, ...] | None = None) -> DenseCovariance:
+        """Of this half's genes on its own scale: in its cells, or in those of other folds."""
+        found = self.sums.covariance(folds or self.folds, self.genes)
+        factors = self.rescale.astype(found.matrix.dtype)
+        return replace(found, matrix=found.matrix * np.outer(factors, factors))
+
+    def fit(self, covariance: DenseCovariance, method: Method) -> Floats:
+        """Loadings on this half's genes. Components beyond its rank are zero."""
+        quick = replace(method, route="gram", tol=max(method.tol, _REFIT_TOL))
+        found = decompose(covariance, quick).components.loadings
+        return np.pad(found, ((0, 0), (0, method.n_comps - found.shape[1])))
+
+    def widen(self, loadings: Floats) -> Floats:
+        """Loadings with a row for each gene that any half selected."""
+        wide = np.zeros((self.sums.whole.n_genes, loadings.shape[1]))
+        wide[self.genes] = loadings
+        return wide
+
+
+def check_halves(data: Dataset, preprocessing: Preprocessing) -> None:
+    """Refuse data that have too many genes or too few cells."""
+    if (n_genes := expected_genes(data, preprocessing)) > MAX_DENSE_GENES:
+        raise FacetError(
+            f"Refitting on halves takes at most {MAX_DENSE_GENES:,} genes, not {n_genes:,}. "
+            "Give `n_top_genes` a smaller number."
+        )
+    if data.n_cells < 2 * _FOLDS:
+        raise FacetError(f"Refitting on halves needs at least {2 * _FOLDS} cells.")
+
+
+def on_halves(
+    data: Dataset,
+    preprocessing: Preprocessing,
+    resources: Resources,
+    work: Callable[[Half, Half], _T],
+    *,
+    folds: NDArray[Any],
+    n_splits: int,
+    rng: np.random.Generator,
+    check: Callable[[Statistics], None] = lambda _: None,
+) -> tuple[Indices, list[tuple[_T, _T]]]:
+    """Call `work` on each half and its complement, for up to `n_splits` different splits.
+
+    `check` may refuse the data after the first pass. Returns the genes that any half selected,
+    and the results in pairs.
+    """
+    check_halves(data, preprocessing)
+    n_folds, n_genes = int(folds.max()) + 1, expected_genes(data, preprocessing)
+    data = replace(data, cells=replace(data.cells, folds=folds, n_folds=n_folds))
+    memberships = [side for split in _splits(n_folds, n_splits, rng) for side in split]
+    with data.engine(
+        demand_of(data, MemoryEstimate.of_gram(n_genes, n_folds), 0), resources
+    ) as engine:
+        statistics = preprocessing.measure(engine)
+        check(statistics)
+        parts = [statistics.within(side, data.cells.n_batches) for side in memberships]
+        selections = [part.select(data.eligible, data.forced) for part in parts]
+        if min(map(len, selections)) == 0:
+            raise FacetError("No gene varies in one half of the cells. More cells are needed.")
+        union = np.unique(np.concatenate(selections))
+        check_memory(data.source, MemoryEstimate.of_gram(len(union), n_folds), resources)
+        sums = statistics.covariance(engine, union).fold_grams(n_folds)
+        halves = []
+        for side, part, genes in zip(memberships, parts, selections, strict=True):
+            places = np.searchsorted(union, genes)
+            own = np.sqrt(part.moments[:, genes].pooled().variance())
+            rescale = sums.whole.transform.deviation[places] / own
+            halves.append(Half(sums, side, places, rescale if preprocessing.scale else own / own))
+        others = [halves[number ^ 1] for number in range(len(halves))]
+        results = []
+        with ThreadPoolExecutor(local_threads()) as pool, track("refits", len(halves)) as advance:
+            for result in pool.map(work, halves, others):
+                results.append(result)
+                advance(1)
+    return union, list(zip(results[::2], results[1::2], strict=True))
+
+
+def _splits(n_folds: int, count: int, rng: np.random.Generator) -> list[list[tuple[int, ...]]]:
+    splits = []
+    for side in combinations(range(n_folds), n_folds // 2):
+        if 0 in side or n_folds % 2:  # The others are these splits again, turned round.
+            splits.append([side, tuple(sorted(set(range(n_folds)) - set(side)))])
+    return [splits[number] for number in rng.permutation(len(splits))[:count]]
+
+
+def explained_share(covariance: DenseCovariance, loadings: Floats) -> float:
+    """The share of the variance that the scores of fixed loadings explain."""
+    _, variances = added_variance(Vectors.from_coef(covariance, loadings))
+    return float(variances.sum() / covariance.diagonal().sum())

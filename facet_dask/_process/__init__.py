@@ -1,0 +1,1 @@
+"""Settings and hooks that belong to the whole process."""

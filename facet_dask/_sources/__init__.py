@@ -1,0 +1,1 @@
+"""Every container of a matrix, as something that yields blocks of rows."""

@@ -1,0 +1,128 @@
+"""Sources made of other sources: fewer columns, several files, another basis."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from copy import copy
+from typing import Any
+
+import numpy as np
+
+from facet_dask._core.types import Floats, Indices
+from facet_dask._kernels.block import Block, NonFiniteError, from_matrix, index_dtype
+from facet_dask._sources.source import Read, Source
+from facet_dask._storage.location import Location
+
+
+class Stacked(Source):
+    """Sources with the same columns, one below the other. No block spans two."""
+
+    def __init__(self, parts: Sequence[Source]) -> None:
+        self.parts = list(parts)
+        self._starts = np.cumsum([0, *(part.shape[0] for part in parts)])
+        self.shape = int(self._starts[-1]), parts[0].shape[1]
+        self.dtype = np.result_type(*(part.dtype for part in parts))
+        self.portable = all(part.portable for part in parts)
+        self.has_rows = all(part.has_rows for part in parts)
+
+    @property
+    def n_values(self) -> int:
+        return sum(part.n_values for part in self.parts)
+
+    def edges(self, values: int) -> Indices:
+        edges = [p.edges(values) + at for p, at in zip(self.parts, self._starts, strict=False)]
+        return np.unique(np.concatenate(edges))
+
+    def reading_bytes(self, values: int) -> int:
+        return max(part.reading_bytes(values) for part in self.parts)
+
+    def fingerprint(self) -> str | None:
+        prints = [part.fingerprint() for part in self.parts]
+        return None if None in prints else repr(prints)
+
+    def verify(self) -> None:
+        for part in self.parts:
+            part.verify()
+
+    def locations(self) -> list[Location]:
+        return [location for part in self.parts for location in part.locations()]
+
+    @contextmanager
+    def by_rows(self, values: int, threads: int) -> Iterator[Source]:
+        with ExitStack() as stack:
+            readable = copy(self)
+            readable.parts = [stack.enter_context(p.by_rows(values, threads)) for p in self.parts]
+            yield readable
+
+    @contextmanager
+    def open(self) -> Iterator[Read]:
+        with ExitStack() as stack:
+            opened: dict[int, Read] = {}
+
+            def read(start: int, stop: int) -> Block:
+                number = int(np.searchsorted(self._starts, start, side="right")) - 1
+                if number not in opened:  # One file at a time, however many there are.
+                    stack.close()
+                    opened.clear()
+                    opened[number] = stack.enter_context(self.parts[number].open())
+                first = int(self._starts[number])
+                try:
+                    return self._convert(opened[number](start - first, stop - first), start)
+                except NonFiniteError as error:
+                    raise NonFiniteError(error.row + first, self._column(error.column)) from None
+
+            yield read
+
+    def _convert(self, block: Block, first_row: int) -> Block:
+        return block
+
+    def _column(self, column: int) -> int:
+        return column
+
+
+class Remapped(Stacked):
+    """Column i of a source becomes column `targets[i]` of `n_columns`, or is dropped for -1."""
+
+    def __init__(self, source: Source, targets: Indices, n_columns: int) -> None:
+        super().__init__([source])
+        self._targets, self.shape = targets.astype(np.int32), (source.shape[0], n_columns)
+
+    def fingerprint(self) -> str | None:
+        inner = super().fingerprint()
+        return inner and inner + self._targets.tobytes().hex()
+
+    def _convert(self, block: Block, first_row: int) -> Block:
+        columns, narrow = self._targets[block.indices], index_dtype(self.shape[1])
+        dropped = np.flatnonzero(columns < 0)
+        offsets = block.offsets - np.searchsorted(dropped, block.offsets)
+        return Block(
+            offsets, np.delete(columns, dropped).astype(narrow), np.delete(block.values, dropped)
+        )
+
+    def _column(self, column: int) -> int:
+        return int(self._targets[column])
+
+
+class Rotated(Stacked):
+    """Each row in another basis of the same size."""
+
+    def __init__(self, source: Source, forward: Callable[[Floats], Floats]) -> None:
+        super().__init__([source])
+        self._forward, self.dtype = forward, np.dtype(np.float64)
+
+    @property
+    def n_values(self) -> int:
+        return self.shape[0] * self.shape[1]
+
+    def edges(self, values: int) -> Indices:
+        # The result is dense, so a sparse source must give fewer rows at a time.
+        (source,) = self.parts
+        return source.edges(max(values * source.n_values // self.n_values, 1))
+
+    def fingerprint(self) -> None:
+        return None
+
+    def _convert(self, block: Block, first_row: int) -> Block:
+        rows: Any = block.to_scipy(self.shape[1]).astype(np.float64).toarray()
+        return from_matrix(self._forward(rows), first_row=first_row, name="The transformed matrix")

@@ -1,0 +1,166 @@
+"""The one place that knows the containers: matrix to source, and source to lazy matrix."""
+
+from __future__ import annotations
+
+import os
+import sys
+import uuid
+from collections.abc import Iterator
+from functools import partial
+from itertools import pairwise
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from dask.blockwise import Blockwise
+from dask.highlevelgraph import MaterializedLayer
+from scipy import sparse
+
+from facet_dask._sources.resident import DaskRows, DenseSource, ResidentCsr, ResidentDense
+from facet_dask._sources.source import Source, block_values
+from facet_dask._sources.stored import stored_matrix
+from facet_dask._sources.transposed import Transposed
+from facet_dask._storage.location import Location
+from facet_dask.errors import FacetError
+
+if TYPE_CHECKING:
+    from dask.array import Array
+
+# Whoever computes a lazy matrix pays Dask's overhead for each chunk.
+_LAZY_FACTOR = 8
+_LAZY_BYTES = 32  # For each value of a chunk, while it is read and converted.
+_ANNDATA_READER = "make_dask_chunk"
+
+
+def as_source(matrix: Any) -> Source:
+    """Wrap any supported matrix, without reading or copying it."""
+    if isinstance(matrix, Source):
+        return matrix
+    if len(matrix.shape) != 2:
+        raise FacetError(f"The matrix must have two dimensions, but its shape is {matrix.shape}.")
+    if sparse.issparse(matrix):
+        by_column = matrix.format == "csc"
+        return Transposed(ResidentCsr(matrix.T)) if by_column else ResidentCsr(matrix.tocsr())
+    if hasattr(matrix, "__dask_graph__"):
+        return _from_dask(matrix)
+    element = getattr(matrix, "group", matrix)  # anndata's backed sparse matrices have a group.
+    if (location := location_of(element)) is not None:
+        return stored_matrix(location, element)
+    if element is matrix:
+        return ResidentDense(matrix)
+    from anndata.experimental import read_elem_lazy
+
+    return _from_dask(read_elem_lazy(element))
+
+
+def lazy_matrix(source: Source) -> Array:
+    """A Dask array of the source, from which `as_source` gets the source back."""
+    from dask.array import Array
+
+    name = f"read-{uuid.uuid4().hex}"
+    by_column = isinstance(source, Transposed)
+    major = source.columns if isinstance(source, Transposed) else source
+    edges = [0, major.shape[0]]
+    if major.has_rows and major.shape[0]:
+        edges = major.edges(_lazy_values(major)).tolist()
+    graph: dict[Any, Any] = {f"source-{name}": source}
+    for number, span in enumerate(pairwise(edges)):
+        key = (name, 0, number) if by_column else (name, number, 0)
+        graph[key] = (_read_chunk, f"source-{name}", *span)
+    chunks = (tuple(np.diff(edges).tolist()), (major.shape[1],))
+    kind = sparse.csc_matrix if by_column else sparse.csr_matrix
+    dtype = source.dtype.newbyteorder("=")  # SciPy has no other.
+    meta = (np.empty if isinstance(source, DenseSource) else kind)((0, 0), dtype=dtype)
+    return Array(graph, name, chunks[::-1] if by_column else chunks, meta=meta)
+
+
+def _lazy_values(source: Source) -> int:
+    return _LAZY_FACTOR * block_values(source.shape[1])
+
+
+def _read_chunk(source: Source, start: int, stop: int) -> Any:
+    if isinstance(source, Transposed):
+        return _read_chunk(source.columns, start, stop).T
+    dtype = source.dtype.newbyteorder("=")
+    if isinstance(source, DenseSource):
+        with source.tiles() as tile:
+            return tile(slice(start, stop), slice(None)).astype(dtype, copy=False)
+    values = block_values(source.shape[1])
+    with source.by_rows(values, 1) as rows, rows.open() as read:
+        spans = [(start, stop)] if source.has_rows else pairwise(rows.edges(values).tolist())
+        blocks = [read(*span).to_scipy(source.shape[1]).astype(dtype) for span in spans]
+    return sparse.csr_matrix(sparse.vstack(blocks))
+
+
+def _from_dask(array: Any) -> Source:
+    layer = array.dask.layers.get(array.name)
+    if isinstance(layer, MaterializedLayer) and f"source-{array.name}" in layer:
+        return as_source(layer[f"source-{array.name}"])
+    # Reading an untouched array of anndata's ourselves is faster, and finds missing chunks.
+    if array.name.startswith(_ANNDATA_READER):
+        for reader in filter(_is_anndata_reader, _held_by(layer)):
+            if (location := _file_of_reader(reader)) is not None:
+                with location.open() as root:
+                    return stored_matrix(location, root[_element_of_reader(reader)])
+    if np.isnan(array.shape).any():
+        raise FacetError("The Dask array's shape is unknown. Call `compute_chunk_sizes()` on it.")
+    beneath = [held for held in _all_held_by(array) if isinstance(held, Source)]
+    for source in beneath:
+        source.verify()
+    # However little of them the array keeps, it computes their chunks whole.
+    upstream = max((_LAZY_BYTES * min(s.n_values, _lazy_values(s)) for s in beneath), default=0)
+    if array.numblocks[0] == 1 and array.numblocks[1] > 1:
+        return Transposed(DaskRows(array.T, upstream))
+    return DaskRows(array, upstream)
+
+
+def files_behind(array: Array) -> Iterator[Location]:
+    """The files that a Dask array reads, whatever has been done to it since."""
+    for held in _all_held_by(array):
+        if isinstance(held, Source):
+            yield from held.locations()
+        elif found := (_file_of_reader if _is_anndata_reader(held) else location_of)(held):
+            yield found
+
+
+def _all_held_by(array: Array) -> list[Any]:
+    return [held for layer in array.dask.layers.values() for held in _held_by(layer)]
+
+
+def _held_by(layer: Any) -> list[Any]:
+    """A layer's arguments or entries. Other kinds of layer are costly to list, and hold no file."""
+    if isinstance(layer, Blockwise):
+        return [argument for argument, _ in layer.indices]
+    return list(layer.values()) if isinstance(layer, MaterializedLayer) else []
+
+
+def _is_anndata_reader(held: Any) -> bool:
+    """No public name tells which file `read_lazy` reads. Without a match, Dask does the reading."""
+    return isinstance(held, partial) and getattr(held.func, "__name__", "") == _ANNDATA_READER
+
+
+def _file_of_reader(reader: Any) -> Location | None:
+    holder = reader.args[0]
+    return Location.of(holder) if isinstance(holder, Path) else location_of(holder.group)
+
+
+def _element_of_reader(reader: Any) -> str:
+    holder, name = reader.args[:2]
+    return str(name if isinstance(holder, Path) else holder.group.path)
+
+
+def location_of(element: Any) -> Location | None:
+    """Where an open h5py or Zarr object can be opened again, if it is in a local file."""
+    h5py, zarr = sys.modules.get("h5py"), sys.modules.get("zarr")
+    if h5py and isinstance(element, h5py.HLObject) and element.file.driver == "sec2":
+        path, opened = element.file.filename, os.fstat(element.file.id.get_vfd_handle())
+        if not (os.path.exists(path) and os.path.samestat(opened, os.stat(path))):
+            raise FacetError(
+                f"{path} is no longer the file that was opened: it has been moved or replaced, "
+                "or the working folder has changed. Open it again."
+            )
+        return Location.of(path)
+    if zarr and isinstance(getattr(element, "store", None), zarr.storage.LocalStore):
+        location = Location.of(element.store.root)
+        return location if element.path and location.is_zarr else None
+    return None

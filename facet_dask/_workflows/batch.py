@@ -1,0 +1,167 @@
+"""Many files: each fitted alone, or all with one model."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from time import perf_counter
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+
+from facet_dask._annotated.results import Result
+from facet_dask._annotated.storing import store
+from facet_dask._engine.checkpoint import digest, kept_until_done
+from facet_dask._engine.plan import local_threads, memory_limit, thread_share
+from facet_dask._storage.location import Location
+from facet_dask._workflows.run import Run
+from facet_dask.errors import FacetError, MemoryLimitError
+from facet_dask.io._joint import stack
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+Status = Literal["fitted", "skipped", "failed"]
+
+# One core does a file of this size in about the time that any fit takes.
+_SMALL_FILE_BYTES = 100e6
+_MAX_SIDE_BY_SIDE = 8
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """A row of the summary. `message` is the cause of a failure, or the result's warnings."""
+
+    input: str
+    output: str
+    status: Status
+    n_cells: int = 0
+    variance_ratio: float = np.nan
+    seconds: float = 0.0
+    message: str = ""
+
+
+def fit_each(
+    runs: Sequence[Run],
+    *,
+    client: Client | None,
+    limit: str | None,
+    after: Callable[[Run], None],
+    announce: Callable[[Outcome], None],
+) -> list[Outcome]:
+    """Small files side by side, each with a share of the memory; then the others in turn."""
+    threads = sum(client.nthreads().values()) if client else local_threads()
+    small = [number for number, run in enumerate(runs) if _is_small(run.source)]
+    slots = max(min(threads, len(small), _MAX_SIDE_BY_SIDE), 1)
+    outcomes: dict[int, Outcome] = {}
+
+    def attempt(number: int, share: int) -> None:
+        run, started = runs[number], perf_counter()
+        memory = limit if share == 1 else memory_limit(limit) // share
+        token = thread_share.set(max(local_threads() // share, 1))
+        try:
+            entries = run.stored()
+            finished = entries.get("signature") == run.signature
+            if not finished:
+                run.check()
+                entries = run.execute(client=client, memory_limit=memory).uns[run.key]
+            after(run)
+            outcome = _summary(run, entries, "skipped" if finished else "fitted")
+        except Exception as error:  # Whatever one file does, the others go on.
+            if share > 1 and isinstance(error, MemoryLimitError):
+                return  # It gets the whole limit later.
+            outcome = _failure(run, error)
+        finally:
+            thread_share.reset(token)
+        outcomes[number] = replace(outcome, seconds=_since(started))
+        announce(outcomes[number])
+
+    pool = ThreadPoolExecutor(slots)
+    try:
+        list(pool.map(attempt, small, [slots] * len(small)))
+    finally:
+        pool.shutdown(cancel_futures=True)
+    for number in range(len(runs)):
+        if number not in outcomes:
+            attempt(number, 1)
+    return [outcomes[number] for number in range(len(runs))]
+
+
+def fit_jointly(
+    runs: Mapping[str, Run],
+    *,
+    client: Client | None,
+    limit: str | None,
+    after: Callable[[Run], None],
+) -> list[Outcome]:
+    """One model for all files. Each output holds it, with its own cells' scores."""
+    first, started = next(iter(runs.values())), perf_counter()
+    if any(run.options != first.options for run in runs.values()):
+        raise FacetError("A joint fit has one set of options. Remove those of single files.")
+    signature = digest([(name, run.signature) for name, run in runs.items()])
+    finished = all(run.stored().get("signature") == signature for run in runs.values())
+    if not finished:
+        for run in runs.values():
+            run.check()
+        parts = {name: run.read() for name, run in runs.items()}
+        with kept_until_done(first.default_checkpoint()):
+            _fit_parts(parts, first, client=client, memory_limit=limit)
+            for name, part in parts.items():
+                runs[name].write(part, signature)
+    for run in runs.values():
+        after(run)
+    status: Status = "skipped" if finished else "fitted"
+    seconds, stored = _since(started), [run.stored() for run in runs.values()]
+    return [
+        replace(_summary(run, entries, status), n_cells=entries["n_scored"], seconds=seconds)
+        for run, entries in zip(runs.values(), stored, strict=True)
+    ]
+
+
+def _fit_parts(parts: Mapping[str, AnnData], run: Run, **resources: Any) -> None:
+    """Fit the stacked parts with a run's options, and give each part its share of the result."""
+    options = dict(run.options)
+    matrix: dict[str, Any] = {
+        name: options.pop(name) for name in ("layer", "use_raw") if name in options
+    }
+    joint = stack(parts, join="inner", **matrix)
+    replace(run, options=options).fit(joint, checkpoint=run.default_checkpoint(), **resources)
+    result = Result.of(joint)
+    loadings = pd.DataFrame(joint.varm["facet"], index=joint.var_names)
+    projection = {"use_raw": False, **matrix, "normalize": result.params["normalize"]}
+    for name, part in parts.items():
+        scores = result.scores[(joint.obs["file"] == name).to_numpy()]
+        if "file" not in part.obs:
+            part.obs["file"] = name
+        entries = {**result.entries, "projection": projection}
+        store(part, entries, scores, loadings, method="facet", key_added=None, copy=False)
+
+
+def _since(started: float) -> float:
+    return round(perf_counter() - started, 2)
+
+
+def _is_small(source: Location) -> bool:
+    with suppress(FacetError):  # Its own attempt will say what is wrong.
+        return source.size() < _SMALL_FILE_BYTES
+    return True
+
+
+def _summary(run: Run, entries: Mapping[str, Any], status: Status) -> Outcome:
+    return Outcome(
+        repr(run.source),
+        repr(run.target),
+        status,
+        int(entries["n_cells"]),
+        round(float(entries["variance_ratio"].sum()), 4),
+        message=" ".join(entries["warnings"].values()),
+    )
+
+
+def _failure(run: Run, error: Exception) -> Outcome:
+    cause = error if isinstance(error, FacetError) else f"{type(error).__name__}: {error}"
+    return Outcome(repr(run.source), "", "failed", message=run.source.scrub(str(cause)))

@@ -1,0 +1,119 @@
+"""What the commands print: messages, progress bars and tables."""
+
+from __future__ import annotations
+
+import logging
+import re
+import sys
+import warnings
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from facet_dask.cli._options import FIT, MACHINE
+from facet_dask.errors import FacetWarning, logger
+
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterator
+
+    import pandas as pd
+    from anndata import AnnData
+
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_FLAGS = {option.name: option.opts[-1] for option in (*FIT, *MACHINE)} | {
+    name: f"--{name}" for name in ("inplace", "overwrite", "key", "groupby", "obs")
+}
+# A keyword starts a word. The same text inside a path, as in runs/gamma=0.2, is not one.
+_KEYWORD = re.compile(r"`(\w+)`|(?<![^\s(])(\w+)=('[^']*'|\w+)")
+
+
+def in_flags(message: str) -> str:
+    """Say a library message in the command line's words, without terminal control codes."""
+
+    def flag(found: re.Match[str]) -> str:
+        name, value = found[1] or found[2], found[3]
+        if name not in _FLAGS:
+            return found[0]
+        if value is None or name == "use_raw":
+            return _FLAGS[name]
+        return f"{_FLAGS[name]} {value if value.startswith(chr(39)) else value.lower()}"
+
+    return printable(_KEYWORD.sub(flag, message))
+
+
+def printable(text: str) -> str:
+    return _CONTROL.sub("\ufffd", text)
+
+
+class _Echo(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        prefix = "Warning: " if record.levelno >= logging.WARNING else ""
+        print(prefix + in_flags(record.getMessage()), file=sys.stderr)
+
+
+@contextmanager
+def messages() -> Iterator[None]:
+    handler, level = _Echo(), logger.level
+    logger.addHandler(handler)
+    logger.setLevel(logging.INFO)
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("always", FacetWarning)
+            warnings.showwarning = lambda message, *_, **__: logger.warning("%s", message)
+            yield
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(level)
+
+
+@contextmanager
+def progress_bars() -> Iterator[None]:
+    from rich.console import Console
+    from rich.progress import Progress
+
+    from facet_dask._process.progress import display
+
+    progress = Progress(console=Console(stderr=True), transient=True, redirect_stdout=False)
+    passes: list[str] = []
+
+    @contextmanager
+    def show(name: str, total: int) -> Iterator[Callable[[int], None]]:
+        from rich.markup import escape
+
+        passes.append(name)
+        task = progress.add_task(escape(f"Pass {len(passes)}: {name}"), total=total)
+        with progress:
+            yield lambda count: progress.advance(task, count)
+            progress.remove_task(task)
+
+    token = display.set(show)
+    try:
+        yield
+    finally:
+        display.reset(token)
+
+
+def print_table(table: pd.DataFrame) -> None:
+    from rich import box
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    shown = Table(box=box.SIMPLE_HEAD, pad_edge=False)
+    for name, values in table.items():
+        shown.add_column(
+            str(name), justify="right" if values.dtype.kind in "iuf" else "left", overflow="fold"
+        )
+    for row in table.itertuples(index=False):
+        shown.add_row(
+            *(Text(printable(f"{v:.3g}" if isinstance(v, float) else str(v))) for v in row)
+        )
+    Console(width=None if sys.stdout.isatty() else 1_000).print(shown)
+
+
+def print_programmes(adata: AnnData, key: str) -> None:
+    from facet_dask import get
+
+    table = get.programmes(adata, n_genes=8, key=key).reset_index()
+    table["variance"] = [f"{share:.2%}" for share in table["variance_ratio"]]
+    table["top genes"] = table["top_genes"] + [" (few cells)" * few for few in table["few_cells"]]
+    print_table(table[["component", "variance", "stability", "top genes"]].dropna(axis=1))

@@ -1,0 +1,108 @@
+"""What the estimators share: checking input, scoring rows, and scikit-learn's conventions."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.utils.validation import check_array, check_is_fitted, validate_data
+
+from facet_dask._core.components import Components
+from facet_dask._core.types import Floats
+from facet_dask._engine.design import Design
+from facet_dask._engine.engine import Engine
+from facet_dask._engine.job import Cells
+from facet_dask._engine.memory import MemoryEstimate
+from facet_dask._engine.plan import Resources
+from facet_dask._kernels.expression import Expression, Transform
+from facet_dask._pipeline.dataset import Dataset
+from facet_dask._pipeline.fit import count_components, demand_of
+from facet_dask._pipeline.model import Model
+from facet_dask._pipeline.preprocess import CENTRE_ONLY, Statistics
+from facet_dask._sources.dispatch import as_source
+from facet_dask._sources.source import Source
+from facet_dask.errors import FacetError
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+
+class SparseComponents(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
+    """A linear transform `(X - mean_) @ components_.T`, computed by block."""
+
+    n_components: int | None
+    center: bool
+    client: Client | None
+    memory_limit: str | float | None
+    components_: Floats
+    mean_: Floats
+    _mixing: Floats
+
+    def transform(self, X: Any) -> Floats:
+        """The scores of each row, as a NumPy array."""
+        check_is_fitted(self)
+        return self._project(X, self.components_.T)
+
+    def inverse_transform(self, X: Any) -> Floats:
+        """Rows rebuilt from their scores."""
+        check_is_fitted(self)
+        scores = check_array(X)
+        if scores.shape[1] != len(self.components_):
+            raise FacetError(
+                f"X has {scores.shape[1]} columns for {len(self.components_)} components."
+            )
+        return scores @ self._mixing + self.mean_
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+    @property
+    def _n_features_out(self) -> int:
+        return len(self.components_)
+
+    def _source(self, X: Any, *, reset: bool) -> Source:
+        on_disk = hasattr(X, "chunks") and hasattr(X, "shape") and not hasattr(X, "dims")
+        if on_disk:  # Dask, Zarr or h5py: scikit-learn's check would load it.
+            validate_data(self, X, reset=reset, skip_check_array=True)
+            return as_source(X)
+        # Values are checked by block, where the error can name the row and the column.
+        checks = {"accept_sparse": ("csr", "csc"), "ensure_all_finite": False}
+        return as_source(validate_data(self, X, reset=reset, **checks))
+
+    def _count(self, n_rows: int, n_columns: int) -> int:
+        n_rows += not self.center and n_rows > 1  # Centring takes one from the rank.
+        return count_components(self.n_components, n_rows, n_columns, "n_components")
+
+    @contextmanager
+    def _measured(
+        self, source: Source, demand: MemoryEstimate
+    ) -> Iterator[tuple[Engine, Statistics]]:
+        data = Dataset.whole(source, Cells(design=Design(center=self.center)))
+        resources = Resources(self.client, self.memory_limit)
+        with data.engine(demand_of(data, demand, 0), resources) as engine:
+            yield engine, CENTRE_ONLY.measure(engine)
+
+    def _keep(self, found: Components, total_variance: float) -> None:
+        self.n_components_ = len(found.variance)
+        self.explained_variance_ = found.variance
+        self.explained_variance_ratio_ = found.variance / total_variance
+
+    def _project(self, X: Any, directions: Floats) -> Floats:
+        source = self._source(X, reset=False)
+        used = np.flatnonzero(directions.any(axis=1))
+        # With no mean and no deviation, nothing is shifted: the baseline centres in float64.
+        identity = Transform(Expression(), source.shape[1], used, *np.zeros((2, len(used))))
+        model = Model(identity, directions[used], self.mean_[None, used])
+        demand = replace(
+            MemoryEstimate.of_scores(source.shape[0], 2 * directions.shape[1]), once=True
+        )
+        with Dataset.whole(source).engine(
+            demand, Resources(self.client, self.memory_limit)
+        ) as engine:
+            return model.score(engine, np.float64).scores

@@ -1,0 +1,168 @@
+"""Tables of a result's genes, programmes and scores."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+from numpy.typing import NDArray
+
+from facet_dask._annotated.columns import as_names
+from facet_dask._annotated.results import Result, ranked_rows
+from facet_dask._core.components import effective_genes, pair_up
+from facet_dask._core.types import Floats
+from facet_dask.errors import FacetError
+from facet_dask.get._associations import associations
+
+_FEW_CELLS = 5
+_FEW_CELLS_SHARE = 0.5
+_CELLS_AT_ONCE = 2**14
+
+
+def genes(adata: AnnData, *, key: str = "facet") -> pd.DataFrame:
+    """Each programme's genes, strongest first.
+
+    Returns
+    -------
+    The columns `component` (from 0), `rank` (from 1), `gene`, `symbol` and `loading`. After
+    :func:`facet_dask.tl.stability`, also `frequency`: the share of refits that chose the gene.
+    """
+    result = Result.of(adata, key)
+    ranked = [ranked_rows(column) for column in result.loadings.T]
+    rows, components = np.concatenate(ranked), np.repeat(range(len(ranked)), list(map(len, ranked)))
+    table = pd.DataFrame(
+        {
+            "component": components,
+            "rank": np.concatenate([np.arange(len(found)) + 1 for found in ranked]),
+            "gene": result.labels("genes")[rows],
+            "symbol": result.labels("symbols")[rows],
+            "loading": result.loadings[rows, components],
+        }
+    )
+    if "gene_frequency" in result.entries:
+        table["frequency"] = result.entries["gene_frequency"][rows, components]
+    return table
+
+
+def scores(adata: AnnData, *, key: str = "facet") -> pd.DataFrame:
+    """Cell scores, with a named column per programme."""
+    result = Result.of(adata, key)
+    return pd.DataFrame(result.scores, index=adata.obs_names, columns=result.names)
+
+
+def programmes(
+    adata: AnnData,
+    obs: str | Iterable[str] | None = None,
+    *,
+    n_genes: int = 10,
+    key: str = "facet",
+) -> pd.DataFrame:
+    """One row per programme.
+
+    Parameters
+    ----------
+    adata
+        Data with a result.
+    obs
+        Columns to compare the scores with. A programme that the cell type explains is an
+        identity, and one that a condition explains is a response.
+    n_genes
+        How many genes `top_genes` lists.
+    key
+        The result's key in `uns`.
+
+    Returns
+    -------
+    `name`, `top_genes`, `n_genes`, `effective_genes` (1 / Σz⁴), `variance`, `variance_ratio`,
+    `stability` (NaN until it is measured), the most correlated `neighbour` and its
+    `neighbour_correlation`, `top5_share` (the share of the score variance in five cells), and
+    `few_cells` (whether that is over half). With `obs`, also `r2_<column>` for each column, the
+    column that the programme is best `explained_by`, and its `top_group` and that group's `auroc`.
+    """
+    result = Result.of(adata, key)
+    symbols, loadings = result.labels("symbols"), result.loadings
+    products, largest = _second_moments(result.scores)
+    squares = np.where(products.diagonal() > 0, products.diagonal(), np.inf)
+    correlations = products / np.sqrt(np.outer(squares, squares))
+    np.fill_diagonal(correlations, 0)
+    nearest = np.abs(correlations).argmax(axis=0)
+    share = largest / squares
+    table = pd.DataFrame(
+        {
+            "name": list(result.names),
+            "top_genes": [", ".join(symbols[ranked_rows(c)[:n_genes]]) for c in loadings.T],
+            "n_genes": np.count_nonzero(loadings, axis=0),
+            "effective_genes": effective_genes(loadings),
+            "variance": result.entries["variance"],
+            "variance_ratio": result.entries["variance_ratio"],
+            "stability": result.entries.get("stability", np.nan),
+            "neighbour": np.where(correlations.any(axis=0), result.names[nearest], ""),
+            "neighbour_correlation": correlations[nearest, np.arange(len(nearest))],
+            "top5_share": share,
+            "few_cells": share > _FEW_CELLS_SHARE,
+        }
+    ).rename_axis("component")
+    if not (columns := as_names(obs)):
+        return table
+    found = associations(adata, columns, key=key)
+    for name, rows in found.groupby("column", sort=False):
+        table[f"r2_{name}"] = rows.groupby("component")["r2"].first()
+    best = found.sort_values(["r2", "mean_score"], ascending=False).drop_duplicates("component")
+    best = best.set_index("component")[["column", "group", "auroc"]]
+    return table.join(best.rename(columns={"column": "explained_by", "group": "top_group"}))
+
+
+def _second_moments(scores: NDArray[Any]) -> tuple[Floats, Floats]:
+    """The centred scores' products, and the sum of each programme's few largest squares."""
+    mean, count = scores.mean(axis=0, dtype=np.float64), scores.shape[1]
+    products, largest = np.zeros((count, count)), np.zeros((_FEW_CELLS, count))
+    # By block: double-precision copies of an atlas's scores would take more memory than its fit.
+    for start in range(0, len(scores), _CELLS_AT_ONCE):
+        block = scores[start : start + _CELLS_AT_ONCE] - mean
+        products += block.T @ block
+        largest = np.partition(np.vstack([largest, block**2]), -_FEW_CELLS, axis=0)[-_FEW_CELLS:]
+    return products, largest.sum(axis=0)
+
+
+def network(adata: AnnData, *, key: str = "facet") -> pd.DataFrame:
+    """The long table that decoupler takes: `source` (programme), `target` (symbol), `weight`."""
+    table = genes(adata, key=key)
+    sources = Result.of(adata, key).names[table["component"]]
+    long = pd.DataFrame(
+        {"source": list(sources), "target": table["symbol"], "weight": table["loading"]}
+    )
+    return long.drop_duplicates(["source", "target"], ignore_index=True)
+
+
+def match(
+    first: AnnData, second: AnnData, *, key: str = "facet", second_key: str | None = None
+) -> pd.DataFrame:
+    """Pair the programmes of two fits one to one, by the cosine of their loadings.
+
+    Genes are matched by name, as in :func:`facet_dask.tl.project`.
+
+    Returns
+    -------
+    A row per pair: `component`, `name`, `second_component`, `second_name`, `cosine` and
+    `shared_genes`.
+    """
+    ours, theirs = Result.of(first, key), Result.of(second, second_key or key)
+    labels = {"symbol": theirs.labels("symbols"), "gene_ids": theirs.labels("identifiers")}
+    places = ours.columns_in(pd.DataFrame(labels, index=theirs.labels("genes")))
+    if places.max() < 0:
+        raise FacetError("The fits have no gene in common. Check the species and the gene names.")
+    left, right = ours.loadings[places >= 0], theirs.loadings[places[places >= 0]]
+    rows, columns, cosines = pair_up(left, right)
+    return pd.DataFrame(
+        {
+            "component": rows,
+            "name": list(ours.names[rows]),
+            "second_component": columns,
+            "second_name": list(theirs.names[columns]),
+            "cosine": cosines,
+            "shared_genes": np.count_nonzero(left[:, rows] * right[:, columns], axis=0),
+        }
+    )

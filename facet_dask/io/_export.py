@@ -1,0 +1,85 @@
+"""Programmes as text files for spreadsheets and other tools."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from anndata import AnnData
+
+from facet_dask import get
+from facet_dask._annotated.results import Result
+from facet_dask._storage.atomic import staged
+from facet_dask._storage.location import Location
+from facet_dask.errors import FacetError
+
+_DELIMITERS = {".csv": ",", ".tsv": "\t"}
+_FORMULA = re.compile(r"\s*[=+\-@]")
+
+
+def export(
+    data: AnnData | pd.DataFrame,
+    path: str | os.PathLike[str],
+    *,
+    key: str = "facet",
+    storage_options: Mapping[str, Any] | None = None,
+) -> None:
+    """Write programmes, or any table of :mod:`facet_dask.get`, as CSV, TSV or GMT.
+
+    In a table, text that a spreadsheet would run, such as `=1+1`, gets a leading apostrophe.
+
+    Parameters
+    ----------
+    data
+        Data with a result, for its table of genes or its gene sets; or a table.
+    path
+        A path or an fsspec URL that ends in `.csv`, `.tsv` or `.gmt`.
+    key
+        The result's key in `uns`.
+    storage_options
+        Passed to fsspec for a URL.
+    """
+    target = Location.of(path, storage_options)
+    if not isinstance(data, pd.DataFrame):
+        if target.name.lower().endswith(".gmt"):
+            write_text(target, _gmt(data, key))
+            return
+        table = get.genes(data, key=key)
+        data = table.assign(programme=Result.of(data, key).names[table["component"]])
+    write_text(target, _delimited(data, delimiter_of(target)))
+
+
+def delimiter_of(target: Location) -> str:
+    if delimiter := _DELIMITERS.get(Path(target.name).suffix.lower()):
+        return delimiter
+    raise FacetError(f"The output {target} must end in .csv or .tsv, or, for gene sets, in .gmt.")
+
+
+def _delimited(table: pd.DataFrame, delimiter: str) -> str:
+    def as_text(value: Any) -> Any:
+        return f"'{value}" if isinstance(value, str) and _FORMULA.match(value) else value
+
+    if not pd.api.types.is_integer_dtype(table.index) or table.index.name:
+        table = table.reset_index(allow_duplicates=True)
+    columns = [
+        c if c.dtype.kind in "biuf" else c.astype(object).map(as_text) for _, c in table.items()
+    ]
+    safe = pd.concat(columns, axis=1).rename(columns=as_text)
+    return safe.to_csv(sep=delimiter, index=False, lineterminator="\n")
+
+
+def write_text(target: Location, text: str) -> None:
+    with staged(target) as draft:
+        Path(draft.url).write_text(text, encoding="utf-8")
+
+
+def _gmt(adata: AnnData, key: str) -> str:
+    names, lines = Result.of(adata, key).names, []
+    for component, genes in get.genes(adata, key=key).groupby("component")["symbol"]:
+        fields = [names[component], f"component {component}", *genes]
+        lines.append("\t".join(re.sub(r"[\t\r\n]", " ", field) for field in fields) + "\n")
+    return "".join(lines)

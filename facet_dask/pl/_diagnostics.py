@@ -1,0 +1,124 @@
+"""Plots of how much to trust a fit."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+
+from facet_dask._annotated.results import Result
+from facet_dask._core.components import STABLE
+from facet_dask.errors import FacetError
+from facet_dask.pl._style import (
+    BLUE,
+    CONVERGENCE_SIZE,
+    GREY,
+    ORANGE,
+    Save,
+    bars_size,
+    finish,
+    name_rows,
+    panels,
+)
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+def variance(
+    adata: AnnData,
+    *,
+    key: str = "facet",
+    ax: Axes | None = None,
+    show: bool | None = None,
+    save: Save = None,
+) -> Axes | None:
+    """The share of the selected genes' variance that each programme adds to those before it."""
+    result = Result.of(adata, key)
+    ax = _bars(result, 100 * np.asarray(result.entries["variance_ratio"]), BLUE, ax)
+    ax.set_xlabel("Variance added (%)")
+    return finish(ax, show, save)
+
+
+def stability(
+    adata: AnnData,
+    *,
+    key: str = "facet",
+    ax: Axes | None = None,
+    show: bool | None = None,
+    save: Save = None,
+) -> Axes | None:
+    """Each programme's stability, from :func:`facet_dask.tl.stability`. Unstable ones are grey."""
+    result = Result.of(adata, key)
+    if "stability" not in result.entries:
+        raise FacetError("The result has no stability yet. Run `fd.tl.stability`.")
+    values = np.asarray(result.entries["stability"])
+    ax = _bars(result, values, np.where(values >= STABLE, BLUE, GREY), ax)
+    ax.axvline(STABLE, color="black", linestyle=":", linewidth=1)
+    ax.set(xlim=(0, 1), xlabel="Stability (cosine between halves)")
+    return finish(ax, show, save)
+
+
+def _bars(result: Result, values: Any, colours: Any, ax: Axes | None) -> Axes:
+    (ax,) = panels(1, 1, bars_size(len(values)), ax)
+    ax.barh(range(len(values)), values, color=colours)
+    name_rows(ax, result.names)
+    return ax
+
+
+def convergence(
+    adata: AnnData,
+    *,
+    key: str = "facet",
+    axes: Any = None,
+    show: bool | None = None,
+    save: Save = None,
+) -> list[Axes] | None:
+    """The objective and the residual by iteration, and the genes in each pass, on three `axes`."""
+    from matplotlib.ticker import MaxNLocator
+
+    entries = Result.of(adata, key).entries
+    if "trace" not in entries:
+        raise FacetError(f"The result {key!r} is not from an iterative method, so it has no trace.")
+    objective, residual, genes = drawn = panels(1, 3, CONVERGENCE_SIZE, axes)
+    objective.plot(entries["trace"]["objective"], color=BLUE)
+    objective.set(xlabel="Iteration", ylabel="Objective")
+    residual.semilogy(np.maximum(entries["trace"]["residual"], 1e-16), color=BLUE)
+    residual.axvline(entries["identified_at"], color=ORANGE, linestyle=":")
+    residual.set(xlabel="Iteration", ylabel="Relative residual")
+    residual.set_title(f"Genes settled at {entries['identified_at']}", color=ORANGE, fontsize=9)
+    genes.bar(np.arange(entries["n_passes"]) + 1, entries["genes_per_pass"], color=BLUE)
+    genes.set(xlabel="Pass over the cells", ylabel="Genes")
+    for ax in drawn:
+        ax.xaxis.set_major_locator(MaxNLocator(5, integer=True))
+    return finish(drawn, show, save)
+
+
+def tuning(
+    table: pd.DataFrame, *, show: bool | None = None, save: Save = None
+) -> list[Axes] | None:
+    """The table of :func:`facet_dask.tl.tune`, with the recommended setting ringed."""
+    measures = {
+        "heldout_variance": ("Held-out variance (%)", 100),
+        "stability": ("Mean stability", 1),
+        "n_stable": ("Stable programmes", 1),
+    }
+    axes, best = panels(1, 3, (9.5, 2.8)), table[table["recommended"]]
+    for ax, (measure, (label, factor)) in zip(axes, measures.items(), strict=True):
+        for n_genes, rows in table.groupby("genes_per_comp"):
+            ax.plot(
+                rows["n_comps"],
+                factor * rows[measure],
+                "o-",
+                markersize=4,
+                label=f"{n_genes} genes",
+            )
+        ring = {"s": 140, "facecolors": "none", "edgecolors": "black", "zorder": 3}
+        ax.scatter(best["n_comps"], factor * best[measure], label="Recommended", **ring)  # type: ignore[arg-type]
+        ax.set(xlabel="Programmes", ylabel=label)
+        ax.locator_params(axis="x", integer=True)
+        ax.margins(0.08)
+    axes[0].legend(frameon=False, fontsize=8)
+    return finish(axes, show, save)
