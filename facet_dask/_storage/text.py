@@ -5,8 +5,7 @@ from __future__ import annotations
 import csv
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from itertools import chain, islice, takewhile
-from operator import not_
+from itertools import chain, islice
 from typing import NamedTuple
 
 from facet_dask._storage.location import Location
@@ -20,6 +19,7 @@ _SAMPLE_LINES = 50
 class Row(NamedTuple):
     line: int
     fields: list[str]
+    delimiter: str
 
 
 @contextmanager
@@ -40,16 +40,8 @@ def open_rows(location: Location, *, or_spaces: bool = False) -> Iterator[Iterat
         # Comments become empty lines, so that the others keep their numbers.
         sample = ["" if line.startswith("# ") else line for line in islice(lines, _SAMPLE_LINES)]
         delimiter = _delimiter(sample, _DELIMITERS + " " * or_spaces)
-        # A table that was not pasted into a sheet's first column has an empty margin.
-        margins = (len(list(takewhile(not_, row.fields))) for row in _rows(sample, delimiter, 0))
-        yield _rows(chain(sample, lines), delimiter, min(margins, default=0))
-
-
-def _rows(lines: Iterable[str], delimiter: str, margin: int) -> Iterator[Row]:
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
-    for fields in reader:
-        if any(field.strip() for field in fields[margin:]):
-            yield Row(reader.line_num, fields[margin:])
+        reader = csv.reader(chain(sample, lines), delimiter=delimiter, skipinitialspace=True)
+        yield (Row(reader.line_num, row, delimiter) for row in reader if any(map(str.strip, row)))
 
 
 def _delimiter(sample: list[str], candidates: str) -> str:

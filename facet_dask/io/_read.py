@@ -48,6 +48,17 @@ def read(
         the names make that plain.
     storage_options
         Passed to fsspec for a URL.
+
+    Returns
+    -------
+    Cells × genes, with the file's annotations.
+
+    Examples
+    --------
+    >>> import facet_dask as fd
+    >>> fd.Simulation(500, 2_000, 4).to_anndata().write_h5ad("counts.h5ad")
+    >>> fd.read("counts.h5ad").shape
+    (500, 2000)
     """
     location = Location.of(path, storage_options)
     with _quietly():

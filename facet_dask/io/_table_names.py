@@ -37,7 +37,7 @@ _NO_GENE = re.compile(
 _TOTAL = re.compile(r"(grand )?totals?:?|sum", re.I)
 
 
-def names_rows(heading: str) -> bool:
+def is_name_heading(heading: str) -> bool:
     return any(p.fullmatch(heading) for p in (_NAME_HEADING, _GENE_HEADING, _CELL_HEADING))
 
 
@@ -56,17 +56,17 @@ def orientation(
 ) -> str:
     """Where the genes are, if the names leave no doubt."""
 
-    def speaks_for(genes: Sequence[str], cells: Sequence[str], heading: re.Pattern[str]) -> bool:
+    def is_evident(genes: Sequence[str], cells: Sequence[str], heading: re.Pattern[str]) -> bool:
         n_genes = sum(1 for name in genes if _GENE_NAME.fullmatch(name))
         n_barcodes = sum(1 for name in cells if _BARCODE.fullmatch(name))
         return n_genes >= 2 or 2 * n_barcodes > len(cells) or bool(heading.fullmatch(corner))
 
-    in_rows = speaks_for(rows, columns, _GENE_HEADING)
-    if in_rows == speaks_for(columns, rows, _CELL_HEADING):
+    in_rows = is_evident(rows, columns, _GENE_HEADING)
+    if in_rows == is_evident(columns, rows, _CELL_HEADING):
         raise FacetError(
             f"Cannot tell whether the genes of {location} are its rows "
-            f"({format_list(rows, 3)}) or its "
-            f"columns ({format_list(columns, 3)}). Set `genes_in` to 'rows' or 'columns'."
+            f"({format_list(rows, 3)}) or its columns ({format_list(columns, 3)}). "
+            "Set `genes_in` to 'rows' or 'columns'."
         )
     logger.info("Reading genes from the %s of %s.", "rows" if in_rows else "columns", location)
     return "rows" if in_rows else "columns"

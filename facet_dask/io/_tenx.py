@@ -25,6 +25,7 @@ from facet_dask._storage.location import Location
 from facet_dask.errors import FacetError, format_list
 
 MAX_MTX_VALUES = 2_000_000_000
+_FEATURE_FIELDS = {"id": "gene_ids", "name": "name", "feature_type": "feature_types"}
 _LABELS_FILE = re.compile(r"(barcodes|features|genes)\.tsv(\.gz)?$")
 _MATRIX_FILE = re.compile(r"(?P<prefix>.*?)(?P<usual>matrix)?\.mtx(\.gz)?", re.I)
 
@@ -38,13 +39,7 @@ def read_10x_h5(location: Location, root: Any, genome: str | None) -> ad.AnnData
         )
     group = root["matrix" if "matrix" in groups else _choose_genome(location, groups, genome)]
     if "features" in group:
-        fields = {
-            "id": "gene_ids",
-            "name": "name",
-            "feature_type": "feature_types",
-            "genome": "genome",
-        }
-        table = group["features"]
+        fields, table = _FEATURE_FIELDS | {"genome": "genome"}, group["features"]
     else:
         fields, table = {"genes": "gene_ids", "gene_names": "name"}, group
     var = pd.DataFrame(
