@@ -12,6 +12,7 @@ from facet_dask._annotated import genes
 from facet_dask._core.types import Mask
 from facet_dask._engine.job import Cells
 from facet_dask._pipeline.dataset import Dataset
+from facet_dask._sources.anndata_internals import view_origin
 from facet_dask._sources.derived import Remapped
 from facet_dask._sources.dispatch import as_source, lazy_matrix
 from facet_dask._sources.source import Source
@@ -64,11 +65,10 @@ class Matrix:
 
 def lazy_x(adata: AnnData, *, raw: bool = False) -> Any:
     """`X` or `raw.X` of backed data as a Dask array. Of a view, anndata would load all of it."""
-    view: Any = adata
     if not adata.is_view:
-        return lazy_matrix(as_source(view.raw.X if raw else view.X))
-    cells, genes = (i if isinstance(i, slice) else np.asarray(i) for i in (view._oidx, view._vidx))
-    rows = lazy_x(view._adata_ref, raw=raw)[cells]
+        return lazy_matrix(as_source(adata.raw.X if raw else adata.X))
+    parent, cells, genes = view_origin(adata)
+    rows = lazy_x(parent, raw=raw)[cells]
     return rows if raw else rows[:, genes]
 
 

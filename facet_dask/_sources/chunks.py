@@ -106,11 +106,7 @@ class ZarrReader(ChunkReader):
     """Zarr leaves out a chunk that holds only the fill value. `may_be_filled` says if one could."""
 
     def __init__(
-        self,
-        array: Any,
-        location: Location,
-        files: tuple[Any, str],
-        may_be_filled: MayBeFilled,
+        self, array: Any, location: Location, files: tuple[Any, str], may_be_filled: MayBeFilled
     ) -> None:
         super().__init__(array, location)
         self._fs, root = files

@@ -12,14 +12,13 @@ import numpy as np
 from facet_dask._core.types import Floats, Indices
 from facet_dask._kernels.block import Block, NonFiniteError, from_matrix, index_dtype
 from facet_dask._sources.source import Read, Source
-from facet_dask._storage.location import Location
 
 
 class Stacked(Source):
     """Sources with the same columns, one below the other. No block spans two."""
 
     def __init__(self, parts: Sequence[Source]) -> None:
-        self.parts = list(parts)
+        self.inputs = list(parts)
         self._starts = np.cumsum([0, *(part.shape[0] for part in parts)])
         self.shape = int(self._starts[-1]), parts[0].shape[1]
         self.dtype = np.result_type(*(part.dtype for part in parts))
@@ -28,31 +27,24 @@ class Stacked(Source):
 
     @property
     def n_values(self) -> int:
-        return sum(part.n_values for part in self.parts)
+        return sum(part.n_values for part in self.inputs)
 
     def edges(self, values: int) -> Indices:
-        edges = [p.edges(values) + at for p, at in zip(self.parts, self._starts, strict=False)]
+        edges = [p.edges(values) + at for p, at in zip(self.inputs, self._starts, strict=False)]
         return np.unique(np.concatenate(edges))
 
     def reading_bytes(self, values: int) -> int:
-        return max(part.reading_bytes(values) for part in self.parts)
+        return max(part.reading_bytes(values) for part in self.inputs)
 
     def fingerprint(self) -> str | None:
-        prints = [part.fingerprint() for part in self.parts]
+        prints = [part.fingerprint() for part in self.inputs]
         return None if None in prints else repr(prints)
-
-    def verify(self) -> None:
-        for part in self.parts:
-            part.verify()
-
-    def locations(self) -> list[Location]:
-        return [location for part in self.parts for location in part.locations()]
 
     @contextmanager
     def by_rows(self, values: int, threads: int) -> Iterator[Source]:
         with ExitStack() as stack:
             readable = copy(self)
-            readable.parts = [stack.enter_context(p.by_rows(values, threads)) for p in self.parts]
+            readable.inputs = [stack.enter_context(p.by_rows(values, threads)) for p in self.inputs]
             yield readable
 
     @contextmanager
@@ -65,7 +57,7 @@ class Stacked(Source):
                 if number not in opened:  # One file at a time, however many there are.
                     stack.close()
                     opened.clear()
-                    opened[number] = stack.enter_context(self.parts[number].open())
+                    opened[number] = stack.enter_context(self.inputs[number].open())
                 first = int(self._starts[number])
                 try:
                     return self._convert(opened[number](start - first, stop - first), start)
@@ -117,7 +109,7 @@ class Rotated(Stacked):
 
     def edges(self, values: int) -> Indices:
         # The result is dense, so a sparse source must give fewer rows at a time.
-        (source,) = self.parts
+        (source,) = self.inputs
         return source.edges(max(values * source.n_values // self.n_values, 1))
 
     def fingerprint(self) -> None:

@@ -6,7 +6,6 @@ import os
 import sys
 import uuid
 from collections.abc import Iterator
-from functools import partial
 from itertools import pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -16,6 +15,7 @@ from dask.blockwise import Blockwise
 from dask.highlevelgraph import MaterializedLayer
 from scipy import sparse
 
+from facet_dask._sources.anndata_internals import LAZY_READER, lazy_reader_origin
 from facet_dask._sources.resident import DaskRows, DenseSource, ResidentCsr, ResidentDense
 from facet_dask._sources.source import Source, block_values
 from facet_dask._sources.stored import stored_matrix
@@ -29,7 +29,6 @@ if TYPE_CHECKING:
 # Whoever computes a lazy matrix pays Dask's overhead for each chunk.
 _LAZY_FACTOR = 8
 _LAZY_BYTES = 32  # For each value of a chunk, while it is read and converted.
-_ANNDATA_READER = "make_dask_chunk"
 
 
 def as_source(matrix: Any) -> Source:
@@ -93,25 +92,25 @@ def _read_chunk(source: Source, start: int, stop: int) -> Any:
 
 
 def _from_dask(array: Any) -> Source:
+    beneath = [held for held in _all_held_by(array) if isinstance(held, Source)]
+    for source in beneath:
+        source.verify()
     layer = array.dask.layers.get(array.name)
     if isinstance(layer, MaterializedLayer) and f"source-{array.name}" in layer:
         return as_source(layer[f"source-{array.name}"])
     # Reading an untouched array of anndata's ourselves is faster, and finds missing chunks.
-    if array.name.startswith(_ANNDATA_READER):
-        for reader in filter(_is_anndata_reader, _held_by(layer)):
-            if (location := _file_of_reader(reader)) is not None:
+    if array.name.startswith(LAZY_READER):
+        for holder, element in filter(None, map(lazy_reader_origin, _held_by(layer))):
+            if location := location_of(holder):
                 with location.open() as root:
-                    return stored_matrix(location, root[_element_of_reader(reader)])
+                    return stored_matrix(location, root[element])
     if np.isnan(array.shape).any():
         raise FacetError("The Dask array's shape is unknown. Call `compute_chunk_sizes()` on it.")
-    beneath = [held for held in _all_held_by(array) if isinstance(held, Source)]
-    for source in beneath:
-        source.verify()
     # However little of them the array keeps, it computes their chunks whole.
     upstream = max((_LAZY_BYTES * min(s.n_values, _lazy_values(s)) for s in beneath), default=0)
     if array.numblocks[0] == 1 and array.numblocks[1] > 1:
-        return Transposed(DaskRows(array.T, upstream))
-    return DaskRows(array, upstream)
+        return Transposed(DaskRows(array.T, upstream, beneath))
+    return DaskRows(array, upstream, beneath)
 
 
 def files_behind(array: Array) -> Iterator[Location]:
@@ -119,7 +118,7 @@ def files_behind(array: Array) -> Iterator[Location]:
     for held in _all_held_by(array):
         if isinstance(held, Source):
             yield from held.locations()
-        elif found := (_file_of_reader if _is_anndata_reader(held) else location_of)(held):
+        elif found := location_of((lazy_reader_origin(held) or [held])[0]):
             yield found
 
 
@@ -134,23 +133,10 @@ def _held_by(layer: Any) -> list[Any]:
     return list(layer.values()) if isinstance(layer, MaterializedLayer) else []
 
 
-def _is_anndata_reader(held: Any) -> bool:
-    """No public name tells which file `read_lazy` reads. Without a match, Dask does the reading."""
-    return isinstance(held, partial) and getattr(held.func, "__name__", "") == _ANNDATA_READER
-
-
-def _file_of_reader(reader: Any) -> Location | None:
-    holder = reader.args[0]
-    return Location.of(holder) if isinstance(holder, Path) else location_of(holder.group)
-
-
-def _element_of_reader(reader: Any) -> str:
-    holder, name = reader.args[:2]
-    return str(name if isinstance(holder, Path) else holder.group.path)
-
-
 def location_of(element: Any) -> Location | None:
-    """Where an open h5py or Zarr object can be opened again, if it is in a local file."""
+    """Where a path or an open h5py or Zarr object can be opened again, if in a local file."""
+    if isinstance(element, Path):
+        return Location.of(element)
     h5py, zarr = sys.modules.get("h5py"), sys.modules.get("zarr")
     if h5py and isinstance(element, h5py.HLObject) and element.file.driver == "sec2":
         path, opened = element.file.filename, os.fstat(element.file.id.get_vfd_handle())

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from abc import abstractmethod
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cached_property
 from itertools import pairwise
@@ -110,9 +110,9 @@ class ResidentDense(DenseSource):
 class DaskRows(Source):
     """A Dask array. Each block is computed by the task that needs it, so few exist at once."""
 
-    def __init__(self, array: Any, upstream_bytes: int = 0) -> None:
+    def __init__(self, array: Any, upstream_bytes: int, beneath: Sequence[Source]) -> None:
         self.shape, self.dtype, self._array = array.shape, array.dtype, array
-        self._upstream_bytes = upstream_bytes
+        self._upstream_bytes, self.inputs = upstream_bytes, beneath
         self._chunk_edges = np.cumsum([0, *array.chunks[0]])
         # Persisted chunks are futures, which only their client can fetch.
         self._client = next((f.client for f in _futures(array)), None)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, TypeAlias
 
@@ -35,6 +35,8 @@ class Source(ABC):
     resident: bool = False
     #: Whether `open` works without `by_rows`.
     has_rows: bool = True
+    #: The sources that it is made from.
+    inputs: Sequence[Source] = ()
 
     @property
     @abstractmethod
@@ -58,12 +60,14 @@ class Source(ABC):
         """A digest that changes whenever the stored matrix does; None if there can be none."""
         return None
 
-    def verify(self) -> None:  # noqa: B027
+    def verify(self) -> None:
         """Refuse to go on if a file no longer holds the matrix that was opened."""
+        for source in self.inputs:
+            source.verify()
 
     def locations(self) -> list[Location]:
         """The files that it reads."""
-        return []
+        return [location for source in self.inputs for location in source.locations()]
 
     def by_rows(self, values: int, threads: int) -> AbstractContextManager[Source]:
         """This matrix in a form that `open` can read. Only storage by column needs any work."""

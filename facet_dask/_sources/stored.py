@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import zlib
+from abc import abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass, field
-from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -16,12 +15,12 @@ from facet_dask._core.types import Indices
 from facet_dask._kernels.block import Block, check_offsets, damaged, from_csr
 from facet_dask._sources.chunks import ChunkReader, Hdf5Reader, MayBeFilled, ZarrReader
 from facet_dask._sources.resident import DenseSource
-from facet_dask._sources.source import Read, Source, block_values, edges_by_offsets
+from facet_dask._sources.source import Read, Source, edges_by_offsets
 from facet_dask._sources.transposed import Transposed
 from facet_dask._storage.location import Location
 from facet_dask.errors import FacetError
 
-_GLIMPSE, _GLIMPSE_ROWS = 4096, 16
+_SAMPLE_VALUES, _SAMPLE_ROWS = 4096, 16
 
 
 def stored_matrix(location: Location, element: Any) -> Source:
@@ -32,31 +31,33 @@ def stored_matrix(location: Location, element: Any) -> Source:
     encoding = attributes.get("encoding-type", attributes.get("h5sparse_format"))
     rows, columns = map(int, attributes.get("shape", attributes.get("h5sparse_shape")))
     if (encoding.decode() if isinstance(encoding, bytes) else encoding).startswith("csc"):
-        return Transposed(StoredCsr.of(location, element, (columns, rows)))
-    return StoredCsr.of(location, element, (rows, columns))
+        return Transposed(StoredCsr(location, element, (columns, rows)))
+    return StoredCsr(location, element, (rows, columns))
 
 
 class _Stored(Source):
-    location: Location
-    element: str
-    checksums: set[int]
     portable = True
 
+    def _remember(self, location: Location, element: Any) -> None:
+        """Note where the matrix is, and enough of it for `verify` to recognise it."""
+        self.location, self.element = location, element.name.strip("/")
+        self._first_checksum, self._verified = self._checksum(), ""
+
+    @abstractmethod
+    def _sample(self) -> tuple[Any, ...]:
+        """A few arrays that another matrix would hardly share."""
+
+    def _checksum(self) -> list[int]:
+        return [zlib.crc32(np.ascontiguousarray(array).data) for array in self._sample()]
+
     def verify(self) -> None:
-        self.edges(block_values(self.shape[1]))
-
-    def _recognise(self, *arrays: Any) -> None:
-        """Compare a little of the matrix with what was there at first.
-
-        `edges` calls this, as it has the file open, both on opening and before each job. The
-        file's times would not do, as adding results to it changes them.
-        """
-        glimpse = reduce(lambda crc, a: zlib.crc32(np.ascontiguousarray(a).data, crc), arrays, 0)
-        if self.checksums - {glimpse}:
+        # Adding results to a file changes its fingerprint too, so then the content decides.
+        fingerprint = self.fingerprint()
+        if fingerprint != self._verified and self._checksum() != self._first_checksum:
             raise FacetError(
                 f"{self.location} has been written anew since it was opened. Open it again."
             )
-        self.checksums.add(glimpse)
+        self._verified = fingerprint
 
     def fingerprint(self) -> str:
         return self.element + self.location.fingerprint(self.element)
@@ -65,46 +66,47 @@ class _Stored(Source):
         return [self.location]
 
 
-@dataclass(frozen=True, eq=False)
 class StoredCsr(_Stored):
     """A group with `data`, `indices` and `indptr`."""
 
-    location: Location
-    element: str
-    shape: tuple[int, int]
-    dtype: np.dtype[Any]
-    size: int
-    chunk_bytes: int
-    checksums: set[int] = field(default_factory=set)
+    def __init__(self, location: Location, group: Any, shape: tuple[int, int]) -> None:
+        self._name = f"{group.name.strip('/')} in {location}"
+        for part in ("data", "indices", "indptr"):
+            if part not in group:
+                raise damaged(self._name, f"it has no {part}")
+        data, indices = group["data"], group["indices"]
+        if data.shape != indices.shape:
+            raise damaged(self._name, "its data and indices differ in length")
+        self.shape, self.dtype, self.size = shape, data.dtype, int(data.shape[0])
+        self._chunk_bytes = sum((a.chunks or (0,))[0] * a.dtype.itemsize for a in (data, indices))
+        self._remember(location, group)
 
     @classmethod
     def of(cls, location: Location, group: Any, shape: tuple[int, int]) -> StoredCsr:
-        name = f"{group.name.strip('/')} in {location}"
-        for part in ("data", "indices", "indptr"):
-            if part not in group:
-                raise damaged(name, f"it has no {part}")
-        data, indices = group["data"], group["indices"]
-        if data.shape != indices.shape:
-            raise damaged(name, "its data and indices differ in length")
-        chunk_bytes = sum((a.chunks or (0,))[0] * a.dtype.itemsize for a in (data, indices))
-        return cls(location, group.name.strip("/"), shape, data.dtype, data.shape[0], chunk_bytes)
+        return cls(location, group, shape)
 
     @property
     def n_values(self) -> int:
         return self.size
 
-    def edges(self, values: int) -> Indices:
+    def _sample(self) -> tuple[Any, ...]:
+        first, count = np.empty(0), min(self.size, _SAMPLE_VALUES)
+        # Damage is for whoever reads these rows to report.
+        with self._readers() as reader, suppress(FacetError):
+            first = reader("indices", lambda *_: True).read(0, count)
+        return self._offsets(), first
+
+    def _offsets(self) -> NDArray[Any]:
         with self._readers() as reader:
-            offsets, first_indices = reader("indptr", self._may_be_flat), np.empty(0)
-            found = offsets.read(0, offsets.size)
-            with suppress(FacetError):  # Damage is for whoever reads these rows to report.
-                first_indices = reader("indices", lambda *_: True).read(0, min(self.size, _GLIMPSE))
-        self._recognise(found, first_indices)
-        check_offsets(found, self.shape[0], self.size, self._name)
-        return edges_by_offsets(found, values)
+            indptr = reader("indptr", self._may_be_flat)
+            return indptr.read(0, indptr.size)
+
+    def edges(self, values: int) -> Indices:
+        check_offsets(offsets := self._offsets(), self.shape[0], self.size, self._name)
+        return edges_by_offsets(offsets, values)
 
     def reading_bytes(self, values: int) -> int:
-        return 32 * min(values, self.size) + 4 * self.chunk_bytes + 2**27 * self.location.remote
+        return 32 * min(values, self.size) + 4 * self._chunk_bytes + 2**27 * self.location.remote
 
     @contextmanager
     def open(self) -> Iterator[Read]:
@@ -132,10 +134,6 @@ class StoredCsr(_Stored):
         leading = span.start == 0 and span.stop <= self.shape[0]
         return bool(fill or leading or not self.size)
 
-    @property
-    def _name(self) -> str:
-        return f"{self.element} in {self.location}"
-
     @contextmanager
     def _readers(self) -> Iterator[Callable[[str, MayBeFilled], ChunkReader]]:
         location = self.location
@@ -157,21 +155,17 @@ class StoredDense(DenseSource, _Stored):
     """A two-dimensional dataset; with `by_column`, its transpose, as loom stores cells."""
 
     def __init__(self, location: Location, array: Any, *, by_column: bool = False) -> None:
-        self.location, self.element, self.by_column = location, array.name.strip("/"), by_column
-        order = -1 if by_column else 1
+        self.by_column, order = by_column, -1 if by_column else 1
         super().__init__(array.shape[::order], array.dtype, array.chunks and array.chunks[::order])
-        self.checksums = set()
+        self._remember(location, array)
 
-    def edges(self, values: int) -> Indices:
+    def _sample(self) -> tuple[Any, ...]:
+        def corner(array: Any) -> tuple[Any, Any]:
+            rows, columns = array.chunks or (_SAMPLE_ROWS, array.shape[1])
+            return array.shape, array[: min(rows, _SAMPLE_ROWS), :columns]
+
         with self.location.open() as root:
-
-            def corner() -> tuple[Any, Any]:
-                array = root[self.element]
-                rows, columns = array.chunks or (_GLIMPSE_ROWS, array.shape[1])
-                return array.shape, array[: min(rows, _GLIMPSE_ROWS), :columns]
-
-            self._recognise(*self.location.attempt(corner, self.element))
-        return super().edges(values)
+            return self.location.attempt(lambda: corner(root[self.element]), self.element)
 
     @contextmanager
     def tiles(self) -> Iterator[Callable[[slice, slice], Any]]:

@@ -14,7 +14,6 @@ from facet_dask._core.types import Indices
 from facet_dask._kernels.block import Block, NonFiniteError, from_matrix, index_dtype
 from facet_dask._process.progress import track
 from facet_dask._sources.source import MAX_BLOCK_ROWS, Read, Source, edges_by_rows
-from facet_dask._storage.location import Location
 from facet_dask._storage.scratch import Scratch, SpillRef, scratch_folder, scratch_room
 from facet_dask.errors import FacetError
 
@@ -28,7 +27,7 @@ class Transposed(Source):
     has_rows = False
 
     def __init__(self, columns: Source) -> None:
-        self.columns = columns
+        self.columns, self.inputs = columns, [columns]
         self.shape, self.dtype = columns.shape[::-1], columns.dtype
 
     @property
@@ -50,12 +49,6 @@ class Transposed(Source):
     def fingerprint(self) -> str | None:
         return self.columns.fingerprint()
 
-    def verify(self) -> None:
-        self.columns.verify()
-
-    def locations(self) -> list[Location]:
-        return self.columns.locations()
-
     @contextmanager
     def by_rows(self, values: int, threads: int) -> Iterator[Source]:
         if 6 * self.n_values > 2 * scratch_room():
@@ -69,8 +62,8 @@ class Transposed(Source):
             pool = ThreadPoolExecutor(threads)
             try:
                 with track("transpose", len(slabs)) as advance:
-                    for tickets in pool.map(turned.cut, slabs):
-                        turned.pieces.append(tickets)
+                    for pieces in pool.map(turned.cut, slabs):
+                        turned.pieces.append(pieces)
                         advance(1)
             finally:
                 pool.shutdown(cancel_futures=True)
@@ -83,6 +76,7 @@ class _Turned(Source):
     def __init__(self, origin: Transposed, edges: Indices, scratch: Scratch) -> None:
         self.shape, self.dtype = origin.shape, origin.dtype
         self._origin, self._edges, self._scratch = origin, edges, scratch
+        self.inputs = [origin]
         self.pieces: list[list[SpillRef]] = []
 
     @property
@@ -96,20 +90,20 @@ class _Turned(Source):
         return nullcontext(self._read)
 
     def cut(self, slab: tuple[int, int]) -> list[SpillRef]:
-        """Read some columns, and park their part of each row block."""
+        """Read some columns, and set aside their part of each row block."""
         try:
             with self._origin.columns.open() as read:
                 by_row = read(*slab).to_scipy(self.shape[0]).tocsc()
         except NonFiniteError as error:
             raise NonFiniteError(error.column, error.row) from None
         columns = (by_row.indices + slab[0]).astype(index_dtype(self.shape[1]))
-        tickets = []
+        pieces = []
         for start, stop in pairwise(self._edges):
             offsets = by_row.indptr[start : stop + 1]
             rows = np.repeat(np.arange(stop - start, dtype=np.uint16), np.diff(offsets))
             span = slice(offsets[0], offsets[-1])
-            tickets.append(self._scratch.put([rows, columns[span], by_row.data[span]]))
-        return tickets
+            pieces.append(self._scratch.put([rows, columns[span], by_row.data[span]]))
+        return pieces
 
     def _read(self, start: int, stop: int) -> Block:
         number = int(np.searchsorted(self._edges, start))

@@ -78,8 +78,7 @@ class Location:
         """An fsspec file system, and this location's path in it."""
         if not self.remote:  # Not through the URL parser, to which "::" has a meaning.
             return fsspec.filesystem("file"), self.url
-        fs, path = fsspec.core.url_to_fs(self.url, **self.storage_options)
-        return fs, path
+        return fsspec.core.url_to_fs(self.url, **self.storage_options)
 
     @contextmanager
     def zarr_files(self) -> Iterator[tuple[Any, str]]:

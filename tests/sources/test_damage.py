@@ -178,3 +178,10 @@ def test_dask_chunks_of_another_shape_are_an_error(counts, shrink):
     matrix = da.from_array(counts.X.toarray(), (100, -1)).map_blocks(lambda block: block[shrink])
     with pytest.raises(fd.FacetError, match="shape that it states"):
         fitted(with_matrix(counts, matrix))
+
+
+def test_verifying_an_unchanged_file_reads_nothing(counts, tmp_path, monkeypatch):
+    source = as_source(CONTAINERS["h5ad-dense"](counts, tmp_path).X)
+    monkeypatch.delattr(h5py, "File")
+    source.verify()
+    source.reading_bytes(1000)
