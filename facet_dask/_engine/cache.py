@@ -56,8 +56,7 @@ class BlockCache:
         return BlockCache, (CacheBudget(),)
 
     def counts(self, number: int) -> Block | None:
-        kept = self._counts.get(number)
-        if kept is None:
+        if (kept := self._counts.get(number)) is None:
             return None
         return unpack(self._scratch.get(kept) if isinstance(kept, SpillRef) else kept)
 

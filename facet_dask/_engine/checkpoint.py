@@ -38,7 +38,7 @@ class Checkpoint:
         path = self._folder / f"{sweep.name}-{digest((self._job, sweep))}.npz"
         try:
             with path.open("rb") as file:
-                partial: Any = dict(np.load(file))
+                partial: Partial = dict(np.load(file))
         except (OSError, BadZipFile, EOFError, ValueError):  # Absent, or cut short by a crash.
             partial = run()
             self._save(path, partial)
@@ -46,7 +46,7 @@ class Checkpoint:
             if not self._announced:
                 logger.info("Resuming from the checkpoint in %s.", self._folder)
             self._announced = True
-        return partial  # type: ignore[no-any-return]
+        return partial
 
     def _save(self, path: Path, partial: Any) -> None:
         try:

@@ -25,7 +25,7 @@ _ENOUGH_RUNS, _MAX_RUNS = 16, 4096
 
 
 def run_length(n_blocks: int, n_values: int, partial_bytes: int) -> int:
-    """Blocks that add into one buffer: enough work to dwarf zeroing and merging it."""
+    """How many blocks add into one buffer, so that zeroing and merging it cost little."""
     worthwhile = max(partial_bytes * n_blocks // max(n_values, 1), 1)
     # Longer runs waste still less, while there are enough of them to share out.
     length = np.clip(n_blocks // _ENOUGH_RUNS, worthwhile, 4 * worthwhile)

@@ -7,7 +7,7 @@ import threading
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from functools import reduce
 from itertools import accumulate
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any
 
 import dask
 import dask.threaded
@@ -26,12 +26,6 @@ if TYPE_CHECKING:
     from distributed import Client, Future
 
 DEFAULT_WAIT = 600
-
-
-class Scheduler(Protocol):
-    def compute(self, tree: Tree, sweep: Sweep, advance: Advance) -> Partial: ...
-
-    def close(self) -> None: ...
 
 
 class Threads:
@@ -58,8 +52,7 @@ class Threads:
         )
         # Given by name, the scheduler would make Dask import `distributed`, which is slow.
         threads = dask.threaded.get
-        result: Partial = root.compute(scheduler=threads, pool=self._pool, optimize_graph=False)
-        return result
+        return root.compute(scheduler=threads, pool=self._pool, optimize_graph=False)
 
     def close(self) -> None:
         self._closed.set()
@@ -147,6 +140,9 @@ class Workers:
         del self._job
 
 
+Scheduler = Threads | Workers
+
+
 def active_client() -> Client | None:
     """The default client, without importing `distributed` if nobody has."""
     if "distributed" not in sys.modules:
@@ -185,11 +181,10 @@ def check_workers(client: Client) -> None:
         except ImportError:
             return "none"
 
-    wanted = __version__
     found = client.run(installed_version, on_error="ignore")
     found["the scheduler"] = client.run_on_scheduler(installed_version)  # It unpacks the graph.
-    if others := [f"{address} has {v}" for address, v in found.items() if v != wanted]:
+    if others := [f"{address} has {v}" for address, v in found.items() if v != __version__]:
         raise FacetError(
-            f"Workers need facet-dask {wanted}, but {format_list(others)}. Install it in their "
-            "environment, and restart them."
+            f"Workers need facet-dask {__version__}, but {format_list(others)}. Install it in "
+            "their environment, and restart them."
         )

@@ -12,8 +12,8 @@ from scipy import sparse
 from facet_dask._kernels.compile import kernel
 from facet_dask.errors import FacetError
 
-_NARROW = 2**16
-_EXACT_IN_SINGLE = 2**24
+_MAX_16_BIT_COLUMNS = 2**16
+_MAX_EXACT_FLOAT32 = 2**24
 
 
 class Block(NamedTuple):
@@ -54,7 +54,7 @@ class NonFiniteError(FacetError):
 
 
 def index_dtype(n_columns: int) -> type[np.unsignedinteger[Any]]:
-    return np.uint16 if n_columns <= _NARROW else np.uint32
+    return np.uint16 if n_columns <= _MAX_16_BIT_COLUMNS else np.uint32
 
 
 def damaged(name: str, problem: str) -> FacetError:
@@ -108,7 +108,7 @@ def from_matrix(matrix: Any, *, first_row: int, name: str) -> Block:
         arrays = csr.indptr, csr.indices[stored], csr.data[stored]
         return from_csr(*arrays, n_columns=n_columns, first_row=first_row, name=name)
     dense = _native(np.asarray(matrix))
-    size = _count_nonzero(dense.ravel())
+    size = np.count_nonzero(dense != 0)  # Faster than counting the numbers themselves.
     offsets = np.zeros(len(dense) + 1, np.int64)
     indices, values = np.empty(size + 1, index_dtype(n_columns)), np.empty(size + 1, dense.dtype)
     _compress(dense, offsets, indices, values)
@@ -134,7 +134,7 @@ def _native(array: NDArray[Any]) -> NDArray[Any]:
 def _with_narrow_values(block: Block, first_row: int) -> Block:
     for dtype in (np.uint16, np.int32):
         counts = np.empty(len(block.values), dtype)
-        if _narrow_counts(block.values, min(np.iinfo(dtype).max, _EXACT_IN_SINGLE), counts):
+        if _narrow_counts(block.values, min(np.iinfo(dtype).max, _MAX_EXACT_FLOAT32), counts):
             return block._replace(values=counts)
     if block.values.dtype.kind != "f":
         return block._replace(values=block.values.astype(np.float64))
@@ -182,14 +182,6 @@ def _has_duplicates(offsets: NDArray[np.int64], indices: NDArray[Any], n_columns
                     return True
                 last_seen[column] = row + 1
     return False
-
-
-@kernel
-def _count_nonzero(values: NDArray[Any]) -> int:
-    count = 0
-    for k in range(len(values)):
-        count += values[k] != 0
-    return count
 
 
 @kernel

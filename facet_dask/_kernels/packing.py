@@ -28,15 +28,15 @@ def pack(block: Block) -> Packed:
     if block.values.dtype.kind == "f" or size == 0:
         return block
     gaps, pairs = np.empty(size, np.uint8), np.empty(-(-size // 2), np.uint8)
-    starts_run, is_large = np.zeros((2, -(-size // 8) * 8), bool)
+    starts_run, is_large = np.empty((2, size), bool)
     _pack(block.indices, block.values, gaps, pairs, starts_run, is_large)
     if 3 * (np.count_nonzero(starts_run) + np.count_nonzero(is_large)) < size:
-        runs = _positions(starts_run)
+        runs = np.flatnonzero(starts_run).astype(np.uint32)
         small: list[NDArray[Any]] = [gaps, pairs, runs, block.indices[runs]]
     else:  # Read counts, or unsorted indices: counts take 16 bits, and indices stay as they are.
         small = [block.indices, block.values.astype(np.uint16, copy=False)]
-        np.greater(block.values, np.iinfo(np.uint16).max, out=is_large[:size])
-    large = _positions(is_large)
+        np.greater(block.values, np.iinfo(np.uint16).max, out=is_large)
+    large = np.flatnonzero(is_large).astype(np.uint32)
     return block.offsets, large, block.values[large], *small
 
 
@@ -64,10 +64,10 @@ def _pack(
     starts_run: Mask,
     is_large: Mask,
 ) -> None:
-    """A count of the first half shares its byte with one of the second, which vectorises."""
+    """Each byte pairs a count from the first half with one from the second, so loops vectorise."""
     gaps[0], starts_run[0] = 0, True
     for k in range(len(indices) - 1):
-        gap = np.uint32(indices[uint64(k + 1)] - indices[uint64(k)])  # A fall wraps round.
+        gap = np.uint32(indices[uint64(k + 1)] - indices[uint64(k)])  # A decrease wraps round.
         gaps[uint64(k + 1)], starts_run[uint64(k + 1)] = gap, gap > _LONGEST_GAP
     for k in range(len(counts)):
         is_large[k] = counts[k] > _LARGEST_COUNT
@@ -76,22 +76,6 @@ def _pack(
     second = counts[len(pairs) :]
     for k in range(len(second)):
         pairs[k] |= second[k] << 4
-
-
-@kernel
-def _positions(flags: Mask) -> NDArray[np.uint32]:
-    """`np.flatnonzero` for rare flags, which it looks for eight at a time and without a branch."""
-    octets = flags.view(np.uint64)
-    hits, n_hits = np.empty(len(octets) + 1, np.uint32), uint64(0)
-    for k in range(len(octets)):
-        hits[n_hits] = k
-        n_hits += uint64(octets[k] != 0)
-    found, n_found = np.empty(8 * int(n_hits), np.uint32), uint64(0)
-    for hit in hits[:n_hits]:
-        for k in range(uint64(8) * hit, uint64(8) * hit + uint64(8)):
-            found[n_found] = k
-            n_found += uint64(flags[k])
-    return found[:n_found].copy()
 
 
 @kernel

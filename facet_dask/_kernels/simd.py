@@ -3,8 +3,6 @@
 numba keeps an array accumulator in memory, and vectorises a loop of twenty elements poorly.
 These intrinsics hand LLVM a vector of fixed length, which it maps onto whatever registers the
 processor has. Offsets count elements of a flat array and are not checked.
-
-numba renews a cached kernel only when its own file changes, so change those with this one.
 """
 
 from __future__ import annotations

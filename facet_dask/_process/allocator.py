@@ -1,51 +1,36 @@
-"""Reusing the memory of one block for the next, where the allocator was told not to.
+"""Reusing the memory of one block for the next, on a Dask worker.
 
 Dask starts its workers with a low `MALLOC_TRIM_THRESHOLD_`. glibc then hands every array back to
-the system, and faulting it in again takes as long as the work on it.
+the system, and faulting it in again takes as long as the work on it. A worker's environment cannot
+be changed once it runs, so this calls `mallopt`.
 """
 
 from __future__ import annotations
 
 import ctypes
 import platform
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache
 
 import psutil
-
-_TRIM, _MMAP = -1, -3  # Parameters of `mallopt`.
-# The largest thresholds that glibc reaches by itself, and the one at which it starts.
-_REUSING = {_TRIM: 2**26, _MMAP: 2**25}
-_FIRST_MMAP = 2**17
-
-
-@cache
-def _imposed() -> dict[int, int]:
-    """The thresholds that this process started with. `os.environ` may have changed since."""
-    if platform.system() != "Linux" or platform.libc_ver()[0] != "glibc":
-        return {}
-    variables = psutil.Process().environ()
-    trim = variables.get("MALLOC_TRIM_THRESHOLD_", "")
-    if not trim.isdecimal() or "MALLOC_MMAP_THRESHOLD_" in variables:
-        return {}
-    return {_TRIM: int(trim), _MMAP: _FIRST_MMAP}
 
 
 @contextmanager
 def reusing_memory() -> Iterator[None]:
-    """Lift such thresholds for a while, and then give back what has gathered."""
-    if not _imposed():
+    """Raise the thresholds to the largest that glibc reaches by itself, and then restore them."""
+    at_start = psutil.Process().environ() if psutil.LINUX and platform.libc_ver()[0] else {}
+    trim = at_start.get("MALLOC_TRIM_THRESHOLD_", "")
+    if not trim.isdecimal() or "MALLOC_MMAP_THRESHOLD_" in at_start:
         yield
         return
-    _set(_REUSING)
+    _set_thresholds(trim=2**26, mmap=2**25)
     try:
         yield
     finally:
-        _set(_imposed())
+        _set_thresholds(trim=int(trim), mmap=2**17)
         ctypes.CDLL(None).malloc_trim(0)
 
 
-def _set(thresholds: Mapping[int, int]) -> None:
-    for parameter, value in thresholds.items():
-        ctypes.CDLL(None).mallopt(parameter, value)
+def _set_thresholds(*, trim: int, mmap: int) -> None:
+    ctypes.CDLL(None).mallopt(-1, trim)  # M_TRIM_THRESHOLD
+    ctypes.CDLL(None).mallopt(-3, mmap)  # M_MMAP_THRESHOLD

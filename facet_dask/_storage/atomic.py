@@ -24,11 +24,8 @@ def refuse_overlap(target: Location, inputs: Iterable[Location], hint: str = "")
     for source in inputs:
         ours, theirs = resolved(target), resolved(source)
         linked = not target.remote and ours.exists() and theirs.exists() and ours.samefile(theirs)
-        if (
-            linked
-            or theirs.is_relative_to(ours)
-            or (source.is_zarr and ours.is_relative_to(theirs))
-        ):
+        is_inside = source.is_zarr and ours.is_relative_to(theirs)
+        if linked or is_inside or theirs.is_relative_to(ours):
             raise FacetError(
                 f"The output {target} would overwrite the input {source}. "
                 f"Choose another path.{hint}"

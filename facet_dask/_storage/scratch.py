@@ -1,4 +1,4 @@
-"""Arrays parked on disk, in files that have no name and so cannot outlive the process."""
+"""Arrays kept on disk, in files that have no name and so cannot outlive the process."""
 
 from __future__ import annotations
 
@@ -41,10 +41,10 @@ class Scratch:
     def __init__(self) -> None:
         self._files: dict[int, IO[bytes]] = {}
         self._locks = [threading.Lock() for _ in range(_FILES)]
-        self._turn = 0
+        self._last_file = 0
 
     def put(self, arrays: Sequence[NDArray[Any]]) -> SpillRef:
-        number = self._turn = (self._turn + 1) % _FILES
+        number = self._last_file = (self._last_file + 1) % _FILES
         with self._locks[number]:
             if number not in self._files:
                 self._files[number] = tempfile.TemporaryFile(dir=scratch_folder())  # noqa: SIM115
@@ -55,11 +55,11 @@ class Scratch:
             file.flush()
         return SpillRef(number, offset, [(len(array), array.dtype) for array in arrays])
 
-    def get(self, ticket: SpillRef) -> list[NDArray[Any]]:
-        arrays = [np.empty(length, dtype) for length, dtype in ticket.layout]
-        with self._locks[ticket.file]:
-            file: Any = self._files[ticket.file]
-            file.seek(ticket.offset)
+    def get(self, spill: SpillRef) -> list[NDArray[Any]]:
+        arrays = [np.empty(length, dtype) for length, dtype in spill.layout]
+        with self._locks[spill.file]:
+            file: Any = self._files[spill.file]
+            file.seek(spill.offset)
             for array in arrays:
                 file.readinto(array.data)
         return arrays

@@ -37,8 +37,8 @@ def convert(
 ) -> None:
     """Write data, with all matrices and annotations, as the Zarr store that is read fastest.
 
-    Matrices are streamed into sharded CSR. The store appears whole or not at all, and plain
-    anndata opens it.
+    `X`, `raw.X` and sparse layers keep their shapes and values, and are streamed into sharded
+    CSR. The store appears whole or not at all, and plain anndata opens it.
 
     Parameters
     ----------
@@ -50,6 +50,13 @@ def convert(
         Replace what is at `path`. A store that `adata` reads from is never replaced.
     storage_options
         Passed to fsspec for a URL.
+
+    Examples
+    --------
+    >>> import facet_dask as fd
+    >>> fd.convert(fd.Simulation(500, 2_000, 4).to_anndata(), "counts.zarr")
+    >>> fd.read("counts.zarr").shape
+    (500, 2000)
     """
     target = Location.of(path, storage_options)
     refuse_overlap(target, inputs_of(adata))
@@ -63,7 +70,7 @@ def write_store(
     *,
     overwrite: bool,
 ) -> None:
-    """`blocks` supplies the rows of `X`, for data that are made on the way."""
+    """Write a store. `blocks`, if given, supplies the rows of `X` as they are generated."""
     if not target.name.lower().endswith(".zarr"):
         raise FacetError(f"The output {target} must end in .zarr.")
     if not overwrite and is_occupied(target):

@@ -35,7 +35,8 @@ def write(
     Parameters
     ----------
     adata
-        Data with results.
+        Data with results. Its `obs`, `var`, `obsm`, `varm`, `obsp`, `varp` and `uns` are
+        written, so the file has shape `(n_obs, n_vars)`, but no `X`, `layers` or `raw`.
     path
         A path or an fsspec URL that ends in `.h5ad` or `.zarr`.
     inplace
@@ -46,6 +47,15 @@ def write(
         from which `adata` still reads its matrix is never replaced.
     storage_options
         Passed to fsspec for a URL.
+
+    Examples
+    --------
+    >>> import facet_dask as fd
+    >>> adata = fd.Simulation(500, 2_000, 4).to_anndata()
+    >>> fd.tl.facet(adata, 4)
+    >>> fd.write(adata, "result.h5ad")
+    >>> fd.read("result.h5ad").obsm["X_facet"].shape
+    (500, 4)
     """
     target = Location.of(path, storage_options)
     if inplace:
