@@ -53,11 +53,6 @@ def _is_reordering(labels: pd.Index, names: pd.Index) -> bool:
     return bool(same_length and labels.is_unique and labels.isin(names).all())
 
 
-def as_names(names: str | Iterable[Any] | None) -> list[str]:
-    """One name, several or none, as a list."""
-    return [] if names is None else [names] if isinstance(names, str) else list(map(str, names))
-
-
 def text(values: Iterable[Any]) -> NDArray[np.object_]:
     """Strings, in the one array type that every anndata version stores."""
     return np.array([str(value) for value in values], dtype=object)

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from facet_dask._annotated.columns import column, is_numeric
 from facet_dask._core.types import Floats, Mask
 from facet_dask._engine.design import Term
-from facet_dask.errors import FacetError, format_list
+from facet_dask.errors import FacetError, format_list, warn
 
 MAX_LEVELS = 5_000
 _ROUNDING = 1e-14
@@ -63,9 +63,10 @@ class Confounder:
             )
         return cls(name, levels, np.bincount(codes) / len(codes))
 
-    def term(self, obs: Any) -> Term:
+    def term(self, obs: Any, *, are_new: bool = False) -> Term:
         """The term for any cells. What the fit never saw takes the training mean."""
         if self.name not in obs.columns:
+            warn(f"The new cells have no column {self.name!r}, so they take its training mean.")
             unseen = np.full(len(obs.index), -1, np.int32)
             return Term(unseen * 0.0) if self.levels is None else Term(unseen, self.mean)
         values = column(obs, self.name, "covariates")
@@ -75,17 +76,10 @@ class Confounder:
             standard = (_numbers(values) - self.mean) / self.deviation
             return Term(np.where(np.isfinite(standard), standard, 0))
         codes, levels = labels(values)
-        return Term(self.levels.get_indexer(levels).astype(np.int32)[codes], self.mean)
-
-    def unseen(self, obs: Any) -> list[str]:
-        """What a user must hear if new cells take the training mean."""
-        if self.name not in obs.columns:
-            return [f"The new cells have no column {self.name!r}, so they take its training mean."]
-        if self.levels is None:
-            return []
-        new = labels(column(obs, self.name, "covariates"))[1].difference(self.levels)
-        message = f"The fit never saw {self.name} {format_list(new)}: using the training mean."
-        return [message] if len(new) else []
+        places = self.levels.get_indexer(levels).astype(np.int32)
+        if are_new and len(new := levels[places < 0]):
+            warn(f"The fit never saw {self.name} {format_list(new)}: using the training mean.")
+        return Term(places[codes], self.mean)
 
     def matches(self, other: Confounder) -> bool:
         """Whether both could be one column in the same cells."""
@@ -98,12 +92,8 @@ class Confounder:
 
     @classmethod
     def from_stored(cls, stored: Mapping[str, Any]) -> Confounder:
-        levels = (
-            pd.Index(np.asarray(stored["levels"], dtype=object)) if "levels" in stored else None
-        )
-        return cls(
-            str(stored["name"]), levels, np.asarray(stored["mean"]), float(stored["deviation"])
-        )
+        levels = pd.Index(stored["levels"], dtype=object) if "levels" in stored else None
+        return cls(stored["name"], levels, stored["mean"], stored["deviation"])
 
 
 def _numbers(values: pd.Series) -> Floats:

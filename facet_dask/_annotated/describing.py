@@ -1,4 +1,4 @@
-"""A fit as the entries of `uns`."""
+"""A fit as the record that is stored."""
 
 from __future__ import annotations
 
@@ -6,78 +6,71 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from facet_dask._annotated import genes
 from facet_dask._annotated.columns import text
+from facet_dask._annotated.record import ModelRecord, Names, Record
 from facet_dask._annotated.request import Request
-from facet_dask._annotated.results import FORMAT_VERSION, ranked_rows
+from facet_dask._annotated.results import ranked_rows
 from facet_dask._core.decompose import Decomposition
 from facet_dask._core.types import Floats
 from facet_dask._pipeline.fit import Fit
-from facet_dask._version import __version__
 
 _GENES_IN_A_NAME = 3
 
 
-def describe_fit(fit: Fit, request: Request, params: Mapping[str, Any]) -> dict[str, Any]:
-    """The entries of `uns` that every method has."""
-    var, transform, kind = request.matrix.var, fit.model.transform, fit.census.kind
-    used, eligible = transform.genes, request.data.eligible | request.data.forced
-    in_model = var.iloc[used]
-    model = {
-        "genes": text(in_model.index),
-        "symbols": text(genes.symbols(in_model)),
-        "identifiers": text(genes.identifiers(in_model)),
-        "positions": used,
-        "n_columns": transform.n_columns,
-        "repeated": var.index.duplicated(keep=False)[used],
-        "loadings": fit.model.loadings,
-        "mean": transform.mean,
-        "deviation": transform.deviation,
-        "regression": fit.model.regression,
-        "input": kind,
-        "depth": fit.census.depth,
-        "target_sum": transform.expression.target_sum,
-        "scale": bool(transform.scale),
-        "max_value": transform.max_value,
-        "confounders": {str(i): c.to_stored() for i, c in enumerate(request.confounders)},
-    }
-    return {
-        "format_version": FORMAT_VERSION,
-        "version": __version__,
-        "params": {**params, "normalize": transform.expression.target_sum > 0},
-        "n_cells": request.data.n_cells,
-        "n_eligible_genes": int(eligible.sum()),
-        "ranked": request.preprocessing.n_genes(int(eligible.sum()), kind) < eligible.sum(),
-        "genes": text(var.index[fit.genes]),
-        "symbols": text(genes.symbols(var.iloc[fit.genes])),
-        "names": _default_names(model["symbols"], fit.model.loadings),
-        "variance": fit.components.variance,
-        "variance_ratio": fit.components.variance_ratio,
-        "n_passes": len(fit.genes_per_pass),
-        "genes_per_pass": np.array(fit.genes_per_pass),
-        "warnings": {str(i): concern for i, concern in enumerate(fit.concerns)},
-        "model": model,
-    }
+def describe_fit(fit: Fit, request: Request, params: Mapping[str, Any], **entries: Any) -> Record:
+    """`params` are the method's own options, and `entries` the fields that the fit cannot fill."""
+    var, transform, n_eligible = request.matrix.var, fit.model.transform, request.data.n_candidates
+    in_model, normaliser = var.iloc[transform.genes], fit.statistics.normaliser
+    model = ModelRecord(
+        genes=text(in_model.index),
+        symbols=text(genes.symbols(in_model)),
+        identifiers=text(genes.identifiers(in_model)),
+        repeated=var.index.duplicated(keep=False)[transform.genes],
+        positions=transform.genes,
+        n_columns=transform.n_columns,
+        loadings=fit.model.loadings,
+        mean=transform.mean,
+        deviation=transform.deviation,
+        regression=fit.model.regression,
+        scale=transform.scale,
+        max_value=transform.max_value,
+        normaliser=normaliser,
+        confounders=request.confounders,
+    )
+    params = {**request.options.values(), **params, "normalize": normaliser.keyword}
+    return Record(
+        params={name: _as_array(value) for name, value in params.items() if np.size(value)},
+        model=model,
+        names=_default_names(model.symbols, model.loadings),
+        genes=text(var.index[fit.genes]),
+        symbols=text(genes.symbols(var.iloc[fit.genes])),
+        n_cells=request.data.n_cells,
+        n_eligible_genes=n_eligible,
+        ranked=fit.statistics.n_genes(n_eligible) < n_eligible,
+        variance=fit.components.variance,
+        variance_ratio=fit.components.variance_ratio,
+        n_passes=len(fit.genes_per_pass),
+        genes_per_pass=np.array(fit.genes_per_pass),
+        **entries,
+    )
 
 
 def describe_ascent(result: Decomposition) -> dict[str, Any]:
-    """The entries of `uns` that FACET adds."""
-    refit = {} if result.refit_objective is None else {"refit_objective": result.refit_objective}
-    return {
-        "objective": result.objective,
-        "converged": result.converged,
-        "n_iter": result.n_iter,
-        "trace": result.trace,
-        "identified_at": result.identified_at,
-        "order": result.components.order,
-        "margins": result.margins,
-        **refit,
-    }
+    """The fields that FACET's solver fills."""
+    shared = "objective refit_objective converged n_iter trace identified_at margins"
+    own = {"route": result.method.route, "order": result.components.order}
+    return {name: getattr(result, name) for name in shared.split()} | own
 
 
-def _default_names(symbols: Any, loadings: Floats) -> NDArray[np.object_]:
+def _as_array(value: Any) -> Any:
+    if not np.ndim(value):
+        return value
+    return text(value) if isinstance(next(iter(value)), str) else np.asarray(value)
+
+
+def _default_names(symbols: Names, loadings: Floats) -> Names:
     names: list[str] = []
     for number, component in enumerate(loadings.T):
         # Names become `obs` columns, in which h5ad forbids a slash.

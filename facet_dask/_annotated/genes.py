@@ -11,7 +11,7 @@ import pandas as pd
 
 from facet_dask._annotated.columns import column, text
 from facet_dask._core.types import Indices, Mask
-from facet_dask.errors import FacetError, format_list, logger
+from facet_dask.errors import FacetError, format_list, warn
 
 _SYMBOL_COLUMNS = (
     "feature_name",
@@ -68,8 +68,9 @@ def expression_features(var: Any) -> Mask | None:
     if is_gene.all():
         return None
     others = format_list(kinds[~is_gene].unique())
-    logger.warning(
-        "Using genes only: leaving out %d features of type %s.", (~is_gene).sum(), others
+    warn(
+        f"Using genes only: leaving out {(~is_gene).sum():,} features of type {others}.",
+        routine=True,
     )
     return is_gene
 

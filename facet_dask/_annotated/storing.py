@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 import pandas as pd
@@ -9,7 +10,8 @@ from anndata import AnnData
 from numpy.typing import NDArray
 
 from facet_dask._annotated.matrix import lazy_x
-from facet_dask._annotated.results import result_keys
+from facet_dask._annotated.record import Record
+from facet_dask._annotated.results import Result, result_keys
 from facet_dask.errors import FacetError
 
 ALIGNED_SLOTS = ("obsm", "varm", "obsp", "varp")
@@ -35,38 +37,38 @@ def check_key(adata: AnnData, method: str, key_added: str | None) -> None:
 
 def store(
     adata: AnnData,
-    entries: dict[str, Any],
+    record: Record,
     scores: NDArray[Any],
     loadings: pd.DataFrame,
-    *,
-    method: str,
     key_added: str | None,
-    copy: bool,
+    *,
+    copy: bool = False,
 ) -> AnnData | None:
     """Write the three slots. `loadings` has the matrix's genes."""
     if copy:
         adata = _detached(adata) if adata.isbacked else adata.copy()
     _make_writable(adata)
-    key, scores_key = _keys(method, key_added)
+    key, scores_key = _keys(record.method, key_added)
     if not loadings.index.equals(adata.var_names):  # `raw` may hold other genes.
         loadings = loadings.set_axis(_numbered(loadings.index))
         loadings = loadings.reindex(_numbered(adata.var_names), fill_value=0.0)
     adata.obsm[scores_key] = scores
     adata.varm[key] = loadings.to_numpy(copy=True)
-    adata.uns[key] = {**entries, "method": method, "scores_key": scores_key}
+    adata.uns[key] = replace(record, scores_key=scores_key).to_uns()
     return adata if copy else None
 
 
-def amend(adata: AnnData, key: str, **entries: Any) -> None:
-    """Change a result's entries, in a new dictionary: a view shares the old with its parent."""
-    _make_writable(adata)
-    adata.uns[key] = {**adata.uns[key], **entries}
+def amend(result: Result, **changes: Any) -> None:
+    """Change a result's fields, in a new dictionary: a view shares the old with its parent."""
+    _make_writable(result.adata)
+    stored = result.adata.uns[result.key]
+    result.adata.uns[result.key] = stored | replace(result, **changes).to_uns()
 
 
 def _make_writable(adata: AnnData) -> None:
     """anndata cannot add to a view of a backed file, or make it real by itself."""
     if adata.isbacked and adata.is_view:
-        adata._init_as_actual(_detached(adata))
+        AnnData.__init__(adata, _detached(adata))
 
 
 def _numbered(names: pd.Index) -> pd.MultiIndex:

@@ -12,7 +12,7 @@ from facet_dask._core.covariance import DenseCovariance
 from facet_dask._core.geometry import Vectors
 from facet_dask._core.start import leading_eigenpairs
 from facet_dask._core.types import Floats, Indices
-from facet_dask.errors import FacetError
+from facet_dask.errors import FacetError, warn
 
 Rule: TypeAlias = Literal["excess", "threshold"]
 
@@ -33,17 +33,14 @@ def by_excess(variances: Floats, noise: float, n_rows: int, share: float) -> Ind
     return np.sort(order[:count])
 
 
-def sparse_axes(
-    covariance: DenseCovariance, count: int, noise: float, n_rows: int
-) -> tuple[Components, list[str]]:
-    """PCA without the entries that noise of this variance could explain, and any concerns."""
+def sparse_axes(covariance: DenseCovariance, count: int, noise: float, n_rows: int) -> Components:
+    """PCA without the entries that noise of this variance could explain."""
     values, principal = leading_eigenpairs(covariance, count)
     axes = principal.coef
     if len(values) == 0:
         raise FacetError("The data have no variance left. Check the matrix and any covariates.")
-    concerns = []
     if len(values) < count:
-        concerns.append(
+        warn(
             f"The selected coordinates have rank {len(values)}, so there are {len(values)} "
             f"components and not {count}. Ask for fewer."
         )
@@ -52,9 +49,9 @@ def sparse_axes(
     keep = np.abs(axes) * np.maximum(values - noise, 0) > cut
     lost = ~keep.any(axis=0)
     if lost.any():
-        concerns.append(
+        warn(
             f"{lost.sum()} components are no stronger than noise, and were not thresholded. "
             "Ask for fewer."
         )
     found = Vectors.from_coef(covariance, np.where(keep | lost, axes, 0))
-    return Components.arrange(found, float(covariance.diagonal().sum())), concerns
+    return Components.arrange(found, float(covariance.diagonal().sum()))

@@ -16,13 +16,15 @@ from facet_dask._core.penalties import Objective
 from facet_dask._core.start import principal_frame, starts
 from facet_dask._core.subsets import refit, stream_ascent, working_set_ascent
 from facet_dask._core.types import Floats
-from facet_dask.errors import FacetError, format_list
+from facet_dask.errors import FacetError, format_list, warn
 
 
 @dataclass(frozen=True, kw_only=True)
 class Decomposition:
-    """The components of a fit, and how the solver reached them."""
+    """The components of a fit, and how the solver reached them: `method` has its route settled."""
 
+    method: Method
+    covariance: Covariance
     components: Components
     frame_coef: Floats
     margins: Floats
@@ -51,29 +53,29 @@ class Decomposition:
         """The row of the trace from which the supports no longer changed."""
         return int(np.flatnonzero(self.trace["support_changes"]).max(initial=0))
 
-    def concerns(self, method: Method) -> Iterator[str]:
-        """What a user must hear about this result, each with its remedy."""
-        n_comps, n_nonzero = method.names
-        count, remedy = len(self.components.order), "Lower `gamma`" if method.thresholded else ""
+    def warn_about_defects(self) -> None:
+        """Say what a user must hear about this result, each with its remedy."""
+        method, count = self.method, len(self.components.order)
         sizes = effective_genes(self.components.loadings)
         if count < method.n_comps:
-            yield (
+            warn(
                 f"The data have rank {count}, so there are {count} components and not "
-                f"{method.n_comps}. Lower `{n_comps}`."
+                f"{method.n_comps}. Lower `n_comps`."
             )
         if (empty := np.flatnonzero(sizes == 0)).size:
-            yield f"Components {format_list(empty)} are empty. Lower `gamma` or `{n_comps}`."
-        allowed_one = method.n_nonzero is not None and np.asarray(method.n_nonzero).min() == 1
+            warn(f"Components {format_list(empty)} are empty. Lower `gamma` or `n_comps`.")
+        allowed_one = method.gamma is None and np.min(method.genes_per_comp) == 1
         single = np.flatnonzero((sizes > 0) & (sizes < 1.1))
         if single.size and not allowed_one and len(self.components.loadings) > 2 * count:
-            remedy = remedy or f"Scale the data, raise `{n_nonzero}`"
-            yield (
+            by_size = method.gamma is None
+            remedy = "Scale the data, raise `genes_per_comp`" if by_size else "Lower `gamma`"
+            warn(
                 f"Components {format_list(single)} each rest on one gene. "
-                f"{remedy}, or lower `{n_comps}`."
+                f"{remedy}, or lower `n_comps`."
             )
         if not self.converged:
             other = "" if method.solver == "lbfgs" else ", or use solver='lbfgs'"
-            yield (
+            warn(
                 f"The solver did not converge in {min(self.n_iter, method.max_iter)} iterations. "
                 f"Raise `max_iter` or `tol`{other}."
             )
@@ -106,17 +108,15 @@ def decompose(covariance: Covariance, method: Method, start: Floats | None = Non
 
 def path(covariance: Covariance, methods: Sequence[Method]) -> Iterator[Decomposition]:
     """Fit each method in turn, starting from the solution before it."""
-    if methods[0].route_for(covariance.n_genes) == "gram":
-        covariance = covariance.materialise()
     start = None
     for method in methods:
         result = decompose(covariance, method, start)
-        start = result.ascent.point.frame.coef
+        covariance, start = result.covariance, result.ascent.point.frame.coef
         yield result
 
 
 def _cold_starts(covariance: Covariance, method: Method) -> Iterator[Vectors]:
-    rng = np.random.default_rng(method.seed)
+    rng = np.random.default_rng(method.rng)
     principal = principal_frame(covariance, method.n_comps, spare=method.n_init > 1, rng=rng)
     if len(principal) == 0:
         raise FacetError("The data have no variance left. Check the matrix and any covariates.")
@@ -155,8 +155,10 @@ def _summarise(
         shrunk_image, image = np.hsplit(covariance.product(np.hstack([shrunk, coef])), 2)
         ascent = replace(ascent, point=replace(ascent.point, frame=Vectors(coef, image.copy())))
     found = Components.arrange(Vectors(shrunk, shrunk_image), float(covariance.diagonal().sum()))
-    margins = objective.sparsifier.margins(objective.correlations(ascent.point.frame))
+    margins = objective.penalty.margins(objective.correlations(ascent.point.frame))
     return Decomposition(
+        method=method,
+        covariance=covariance,
         components=found,
         frame_coef=(final.point.frame.coef * found.flips)[:, found.order],
         margins=margins[found.order],

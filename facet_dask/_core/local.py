@@ -5,23 +5,21 @@ from __future__ import annotations
 import numpy as np
 from scipy.sparse.linalg import LinearOperator, eigs
 
-from facet_dask._core.covariance import Covariance
 from facet_dask._core.decompose import Decomposition
 from facet_dask._core.directions import stiffness
 from facet_dask._core.geometry import symmetric
-from facet_dask._core.method import Method
 from facet_dask._core.types import Floats
 
 # Shorter steps are mostly rounding error.
 _SHORTEST_STEP = 1e-7
 
 
-def predicted_rate(covariance: Covariance, result: Decomposition, method: Method) -> float:
+def predicted_rate(result: Decomposition) -> float:
     """The spectral radius of one step's Jacobian, with the supports fixed.
 
     The step is the safeguarded one for that solver, and otherwise the polar step.
     """
-    point = result.ascent.point
+    point, covariance, method = result.ascent.point, result.covariance, result.method
     objective = method.objective(len(point.frame))
     genes, alive = (
         np.flatnonzero(point.support.any(axis=1)),

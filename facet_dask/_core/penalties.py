@@ -5,17 +5,33 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
+from typing import ClassVar
 
 import numpy as np
 
 from facet_dask._core.geometry import Vectors, unit_columns
 from facet_dask._core.types import Floats, Indices, Mask
+from facet_dask.errors import FacetError
 
 
-class Sparsifier(ABC):
-    """A rule that keeps some entries of each column."""
+class Penalty(ABC):
+    """A model: a rule that keeps some entries of each column, and what it then maximises."""
 
+    #: The option that sets how sparse it is.
+    option: ClassVar[str]
+    #: Whether the objective sums the squared norms of the kept entries, or their norms.
+    squared: ClassVar[bool] = True
+    #: Whether only positive entries can be kept.
     positive: bool = False
+
+    @classmethod
+    def of(cls, levels: Floats) -> Penalty:
+        """The penalty for one value of its option per component."""
+        return cls(levels)  # type: ignore[call-arg]
+
+    def most_active(self, n_genes: int) -> int:
+        """How many genes the components can use between them."""
+        return n_genes
 
     def strength(self, correlations: Floats) -> Floats:
         """What is compared with the threshold."""
@@ -35,9 +51,10 @@ class Sparsifier(ABC):
 
 
 @dataclass(frozen=True)
-class SoftThreshold(Sparsifier):
+class SoftThreshold(Penalty):
     """S: shrink by γ. An entry exactly at γ is inactive."""
 
+    option = "gamma"
     gamma: Floats
 
     def thresholds(self, correlations: Floats) -> Floats:
@@ -47,12 +64,25 @@ class SoftThreshold(Sparsifier):
         return correlations - np.clip(correlations, -self.gamma, self.gamma)
 
 
+class SummedSoftThreshold(SoftThreshold):
+    squared = False
+
+
 @dataclass(frozen=True)
-class TopK(Sparsifier):
+class TopK(Penalty):
     """H: keep the k strongest entries. The lower index wins a tie."""
 
+    option = "genes_per_comp"
     k: Indices
-    positive: bool = False
+
+    @classmethod
+    def of(cls, levels: Floats) -> TopK:
+        if ((levels < 1) | (levels % 1 != 0)).any():
+            raise FacetError("`genes_per_comp` must be whole numbers of at least 1.")
+        return cls(levels.astype(np.intp))
+
+    def most_active(self, n_genes: int) -> int:
+        return int(self.k.sum())
 
     def thresholds(self, correlations: Floats) -> Floats:
         return self._largest(correlations, self.k)
@@ -80,10 +110,23 @@ class TopK(Sparsifier):
         return np.maximum(found, 0.0)
 
 
+class PositiveTopK(TopK):
+    positive = True
+
+
+PENALTIES: dict[str, type[Penalty]] = {
+    "nonneg": PositiveTopK,
+    "ht": TopK,
+    "sq": SoftThreshold,
+    "sum": SummedSoftThreshold,
+}
+
+
 @dataclass(frozen=True)
-class FixedSupport(Sparsifier):
+class FixedSupport(Penalty):
     """The mask of the restricted refit."""
 
+    squared = False
     support: Mask
     positive: bool = False
 
@@ -112,16 +155,15 @@ class Point:
 class Objective:
     """F(X): the sum over components of the thresholded correlations' norms, squared or not."""
 
-    sparsifier: Sparsifier
+    penalty: Penalty
     weights: Floats
-    squared: bool = True
 
     def correlations(self, frame: Vectors) -> Floats:
         return frame.image * self.weights
 
     def at(self, frame: Vectors) -> Point:
-        shrunk = self.sparsifier.shrink(self.correlations(frame))
-        if self.squared:
+        shrunk = self.penalty.shrink(self.correlations(frame))
+        if self.penalty.squared:
             return Point(
                 frame, float(np.vdot(shrunk.T, shrunk.T)), shrunk, 2 * self.weights * shrunk
             )
@@ -131,14 +173,14 @@ class Objective:
     def slack(self, frame: Vectors) -> Floats:
         """How far each entry of AᵀX is below its component's threshold."""
         correlations = self.correlations(frame)
-        below = self.sparsifier.thresholds(correlations) - self.sparsifier.strength(correlations)
+        below = self.penalty.thresholds(correlations) - self.penalty.strength(correlations)
         return below / self.weights
 
     def curvature(self, point: Point) -> Floats:
         """E: entry i, j is half the second derivative of component i's term along x_j."""
         image = point.frame.image
         energy = (point.support.T @ image**2) * self.weights[:, None] ** 2
-        if self.squared:
+        if self.penalty.squared:
             return energy
         norms = np.linalg.norm(point.shrunk, axis=0)[:, None]
         return (energy - (point.gradient_coef.T @ image) ** 2) / np.where(norms > 0, 2 * norms, 1)
@@ -146,7 +188,7 @@ class Objective:
     def gradient_change(self, point: Point, image_change: Floats) -> Floats:
         """The derivative of u along a change of AᵀX, with the supports fixed."""
         change = point.support * image_change * self.weights**2
-        if self.squared:
+        if self.penalty.squared:
             return 2 * change
         unit, norms = unit_columns(point.shrunk), np.linalg.norm(point.shrunk, axis=0)
         return (change - unit * (unit * change).sum(axis=0)) / np.where(norms > 0, norms, 1)

@@ -110,17 +110,15 @@ class Screen:
 
     def _slack(self, trial: Vectors) -> Floats:
         """A lower bound on how far each entry of AᵀX is below its threshold."""
-        sparsifier = self._objective.sparsifier
-        strength = sparsifier.strength(trial.image)
+        penalty = self._objective.penalty
+        strength = penalty.strength(trial.image)
         if not self._kept.all():
             inside = self._basis.image.T @ trial.coef
             outside = np.sqrt(np.maximum(1 - (inside**2).sum(axis=0), 0) + _ROUNDING)
-            bound = sparsifier.strength(self._basis.image @ inside)
+            bound = penalty.strength(self._basis.image @ inside)
             bound += np.outer(self._unexplained, outside)
             np.copyto(bound, strength, where=self._kept[:, None])
             strength = bound
-        levels = (
-            sparsifier.thresholds(self._objective.correlations(trial)) / self._objective.weights
-        )
+        levels = penalty.thresholds(self._objective.correlations(trial)) / self._objective.weights
         self._levels = np.where(levels > 0, levels, np.inf)
         return levels - strength

@@ -9,9 +9,10 @@ import numpy as np
 from facet_dask._core.ascent import Ascent, Iteration, ascend, polar_step
 from facet_dask._core.covariance import Covariance
 from facet_dask._core.geometry import Vectors, polar
-from facet_dask._core.method import MAX_DENSE_GENES, Method
+from facet_dask._core.method import Method
 from facet_dask._core.penalties import FixedSupport, Objective, Point
 from facet_dask._core.types import Floats, Indices
+from facet_dask._options.table import MAX_DENSE_GENES
 
 
 def working_set_size(n_active: int) -> int:
@@ -64,8 +65,8 @@ def refit(covariance: Covariance, objective: Objective, point: Point, method: Me
         part = part.materialise()
 
     def masked(rows: Indices | slice) -> Objective:
-        mask = FixedSupport(point.support[rows], objective.sparsifier.positive)
-        return Objective(mask, objective.weights, squared=False)
+        mask = FixedSupport(point.support[rows], objective.penalty.positive)
+        return Objective(mask, objective.weights)
 
     frame = _enter(part, genes, masked(slice(None)).at(point.frame), method)
     ascent = ascend(part, masked(genes), frame, method)

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 import pywt
 
-from facet_dask._core.method import check_count
 from facet_dask._core.types import Floats
+from facet_dask._options.option import check_count
 from facet_dask.errors import FacetError
 
 

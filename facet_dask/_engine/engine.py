@@ -7,22 +7,17 @@ import uuid
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
-from facet_dask._core.types import Indices
-from facet_dask._engine.cache import CacheBudget
 from facet_dask._engine.checkpoint import Checkpoint
 from facet_dask._engine.graph import Tree, run_length
 from facet_dask._engine.job import Cells, Job
+from facet_dask._engine.plan import Plan
 from facet_dask._engine.schedulers import Scheduler, Threads, Workers
 from facet_dask._engine.sweep import Partial, Sweep
 from facet_dask._kernels.compile import kernel_scope
 from facet_dask._process.progress import track
 from facet_dask._sources.source import Source
 from facet_dask.errors import logger
-
-if TYPE_CHECKING:
-    from distributed import Client
 
 # Each task opens the source, which costs as much as reading a block.
 _BLOCKS_PER_OPENING = 32
@@ -33,8 +28,12 @@ class Engine:
     job: Job
     scheduler: Scheduler
     checkpoint: Checkpoint | None
-    driver_threads: int
+    plan: Plan
     genes_per_pass: list[int] = field(default_factory=list)
+
+    @property
+    def driver_threads(self) -> int:
+        return 1 if self.plan.client else self.plan.threads
 
     def run(self, sweep: Sweep) -> Partial:
         """One pass over the cells."""
@@ -48,30 +47,27 @@ class Engine:
         run = run_length(n_blocks, source.n_values, sweep.nbytes)
         tree = Tree(n_blocks, run, 1 if source.resident else _BLOCKS_PER_OPENING)
         with track(sweep.name, n_blocks) as advance:
-            return self.scheduler.compute(tree, sweep, advance)
+            partial = self.scheduler.compute(tree, sweep, advance)
+        source.verify()  # A file that was replaced meanwhile gave some blocks of each version.
+        return partial
 
 
 @contextmanager
 def start_engine(
-    source: Source,
-    cells: Cells,
-    *,
-    edges: Indices,
-    block_values: int,
-    threads: int,
-    budget: CacheBudget,
-    client: Client | None,
-    checkpoint: str | os.PathLike[str] | None,
+    source: Source, cells: Cells, plan: Plan, checkpoint: str | os.PathLike[str] | None
 ) -> Iterator[Engine]:
     """An engine whose caches and scratch files are gone on exit, however that comes."""
     with ExitStack() as stack:
         stack.enter_context(kernel_scope())
         fingerprint = source.fingerprint() if checkpoint else None
         if checkpoint and not fingerprint:
-            logger.warning("Not using `checkpoint`: the matrix is not read straight from a file.")
-        rows = stack.enter_context(source.by_rows(block_values, threads))
-        job = Job(uuid.uuid4().hex, rows, edges, cells)
-        scheduler = Workers(job, budget, client) if client else Threads(job, budget, threads)
+            logger.info("No checkpoint is kept: the matrix is not read straight from a file.")
+        rows = stack.enter_context(source.by_rows(plan.block_values, plan.threads))
+        source.verify()
+        job, client = Job(uuid.uuid4().hex, rows, plan.edges, cells), plan.client
+        scheduler = (
+            Workers(job, plan.budget, client) if client else Threads(job, plan.budget, plan.threads)
+        )
         stack.enter_context(closing(scheduler))
         saved = Checkpoint(checkpoint, job, fingerprint) if checkpoint and fingerprint else None
-        yield Engine(job, scheduler, saved, 1 if client else threads)
+        yield Engine(job, scheduler, saved, plan)

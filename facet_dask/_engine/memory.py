@@ -5,11 +5,11 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from facet_dask._core.directions import HISTORY
-from facet_dask._core.method import MAX_DENSE_GENES, Method
-from facet_dask._core.penalties import TopK
+from facet_dask._core.method import Method
 from facet_dask._core.start import KRYLOV_PASSES
 from facet_dask._core.subsets import working_set_size
 from facet_dask._kernels.products import padded_width
+from facet_dask._options.table import MAX_DENSE_GENES
 
 
 @dataclass(frozen=True)
@@ -50,8 +50,7 @@ class MemoryEstimate:
         products, start = 8 * n_genes * padded_width(2 * count), vectors * (2 * KRYLOV_PASSES + 6)
         if route == "stream":
             return cls(products, max(start, ascent), True, route, "about 70", per_term=8 * n_genes)
-        sparsifier = method.objective(count).sparsifier
-        active = int(sparsifier.k.sum()) if isinstance(sparsifier, TopK) else n_genes
+        active = method.objective(count).penalty.most_active(n_genes)
         gram = cls.of_gram(min(working_set_size(active), MAX_DENSE_GENES, n_genes))
         driver = max(start, gram.driver + 4 * vectors, ascent * (active > MAX_DENSE_GENES))
         return cls(

@@ -7,7 +7,6 @@ so low that blocks must shrink, which changes the last digits.
 from __future__ import annotations
 
 import math
-import os
 from collections.abc import Sequence
 from contextlib import suppress
 from contextvars import ContextVar
@@ -25,9 +24,10 @@ from facet_dask._engine.cache import CacheBudget
 from facet_dask._engine.graph import run_length
 from facet_dask._engine.memory import MemoryEstimate
 from facet_dask._engine.schedulers import active_client, check_workers, wait_for_workers
+from facet_dask._options.table import Resources
 from facet_dask._sources.source import Source, block_values
 from facet_dask._storage.scratch import scratch_room
-from facet_dask.errors import FacetError, MemoryLimitError, logger
+from facet_dask.errors import FacetError, MemoryLimitError, warn
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -44,20 +44,11 @@ _WORKER_SHARE = 0.5
 thread_share: ContextVar[int | None] = ContextVar("thread_share", default=None)
 
 
-@dataclass(frozen=True)
-class Resources:
-    """What a job may use. None means the active client, the machine's memory, no checkpoint."""
-
-    client: Client | None = None
-    memory_limit: str | float | None = None
-    checkpoint: str | os.PathLike[str] | None = None
-
-
 @dataclass(frozen=True, kw_only=True)
 class Plan:
     """How a job will run. On a cluster, threads and memory are those of one worker."""
 
-    demand: MemoryEstimate
+    estimate: MemoryEstimate
     block_values: int
     edges: Indices = field(repr=False)
     threads: int
@@ -67,6 +58,13 @@ class Plan:
     counts_bytes: int
     budget: CacheBudget
     client: Client | None = field(repr=False)
+    room: _Room = field(repr=False)
+
+    def require(self, estimate: MemoryEstimate) -> None:
+        """Refuse a step that has turned out larger than was planned, and cannot fit."""
+        needed = estimate.driver + estimate.partial
+        _require(needed, self.room.driver_limit, "on the driver" if self.client else "of memory")
+        _require(estimate.partial, self.limit, "on each worker")
 
     def describe(self) -> dict[str, str]:
         in_memory = min(self.counts_bytes, self.budget.counts)
@@ -78,8 +76,8 @@ class Plan:
         }
         workers = f"{self.n_workers} workers x " if self.client else ""
         return {
-            "route": self.demand.route,
-            "passes": self.demand.passes,
+            "route": self.estimate.route,
+            "passes": self.estimate.passes,
             "blocks": f"{len(self.edges) - 1:,}",
             "threads": f"{workers}{self.threads}",
             "memory limit": format_size(self.limit),
@@ -96,11 +94,12 @@ class _Room(NamedTuple):
     n_workers: int
     threads: Sequence[int]  # The counts to try, in order.
     limit: int
+    driver_limit: int
     resident: int = 0
     solver: int = 0  # The driver's needs, if it is the same process.
 
 
-def make_plan(source: Source, demand: MemoryEstimate, resources: Resources) -> Plan:
+def make_plan(source: Source, estimate: MemoryEstimate, resources: Resources) -> Plan:
     """Choose how to run, or refuse a job that cannot fit."""
     if source.shape[1] > MAX_FEATURES:
         raise FacetError(
@@ -108,20 +107,20 @@ def make_plan(source: Source, demand: MemoryEstimate, resources: Resources) -> P
             "Cells must be its rows."
         )
     client = _usable_client(source, resources.client)
-    room = _room(demand, resources.memory_limit, client)
+    room = _room(estimate, resources.memory_limit, client)
     values = block_values(source.shape[1])
     while True:
         edges = source.edges(values)
-        threads, working = _most_threads(source, values, len(edges) - 1, demand, room)
+        threads, working = _most_threads(source, values, len(edges) - 1, estimate, room)
         if working <= room.limit or values <= _SMALLEST_BLOCK:
             break
         values //= 2
     _require(working, room.limit, "on each worker" if client else "of memory")
 
     free = int(room.limit * (_WORKER_SHARE if client else 0.9)) - room.resident - working
-    counts_bytes = 0 if source.resident or demand.once else source.n_values * 6 // room.n_workers
+    counts_bytes = 0 if source.resident or estimate.once else source.n_values * 6 // room.n_workers
     return Plan(
-        demand=demand,
+        estimate=estimate,
         block_values=values,
         edges=edges,
         threads=threads,
@@ -129,40 +128,38 @@ def make_plan(source: Source, demand: MemoryEstimate, resources: Resources) -> P
         limit=room.limit,
         working_memory=working,
         counts_bytes=counts_bytes,
-        budget=_cache_budget(max(free, 0), counts_bytes, streams=demand.streams),
+        budget=_cache_budget(max(free, 0), counts_bytes, streams=estimate.streams),
         client=client,
+        room=room,
     )
 
 
-def check_memory(source: Source, demand: MemoryEstimate, resources: Resources) -> None:
-    """Refuse a stage that has turned out larger than planned, and cannot fit."""
-    make_plan(source, demand, resources)
-
-
-def _room(demand: MemoryEstimate, requested: str | float | None, client: Client | None) -> _Room:
+def _room(estimate: MemoryEstimate, requested: str | float | None, client: Client | None) -> _Room:
     limit = memory_limit(requested)
     if client is None:
         resident = psutil.Process().memory_info().rss
-        return _Room(1, range(local_threads(), 0, -1), limit, resident, demand.driver)
-    _require(demand.driver + demand.partial, limit, "on the driver")
+        return _Room(1, range(local_threads(), 0, -1), limit, limit, resident, estimate.driver)
+    _require(estimate.driver + estimate.partial, limit, "on the driver")
     workers = wait_for_workers(client).values()
     check_workers(client)
     theirs = min(worker["memory_limit"] or limit for worker in workers)
     threads = max(worker["nthreads"] for worker in workers)
-    return _Room(len(workers), [threads], theirs if requested is None else min(theirs, limit))
+    return _Room(
+        len(workers), [threads], theirs if requested is None else min(theirs, limit), limit
+    )
 
 
 def _most_threads(
-    source: Source, values: int, n_blocks: int, demand: MemoryEstimate, room: _Room
+    source: Source, values: int, n_blocks: int, estimate: MemoryEstimate, room: _Room
 ) -> tuple[int, int]:
     """The most threads that fit, or else the fewest, and the memory that they work in."""
     reading = source.reading_bytes(values)
-    n_runs = -(-n_blocks // run_length(n_blocks, source.n_values, demand.partial))
+    n_runs = -(-n_blocks // run_length(n_blocks, source.n_values, estimate.partial))
     for threads in room.threads:
         # A task holds one buffer for each level of its subtree that is still open.
         depth = 1 + math.log2(max(n_runs / (threads * room.n_workers), 1))
         buffers = min(n_runs, math.ceil(threads * depth))
-        working = room.solver + min(threads, n_blocks) * reading + buffers * demand.partial
+        working = room.solver + min(threads, n_blocks) * reading + buffers * estimate.partial
         # Threads give way to what the process already holds, unless that is past the limit.
         if working + room.resident * (room.resident < room.limit) <= room.limit:
             break
@@ -220,9 +217,10 @@ def format_size(size: float) -> str:
 def _usable_client(source: Source, client: Client | None) -> Client | None:
     client = client or active_client()
     if client and not source.portable:
-        logger.warning(
+        warn(
             "Running on local threads: the matrix is in this process's memory, or stored by gene. "
-            "To use the workers, write it with `facet-dask convert` and open it with `fd.read`."
+            "To use the workers, write it with `facet-dask convert` and open it with `fd.read`.",
+            routine=True,
         )
         return None
     return client

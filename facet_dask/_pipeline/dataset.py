@@ -13,8 +13,9 @@ from facet_dask._core.types import Mask
 from facet_dask._engine.engine import Engine, start_engine
 from facet_dask._engine.job import Cells
 from facet_dask._engine.memory import MemoryEstimate
-from facet_dask._engine.plan import Resources, make_plan
+from facet_dask._engine.plan import make_plan
 from facet_dask._kernels.block import NonFiniteError
+from facet_dask._options.table import Resources
 from facet_dask._sources.source import Source
 from facet_dask.errors import FacetError
 
@@ -36,6 +37,10 @@ class Dataset:
         return cls(source, everything, ~everything, cells or Cells())
 
     @property
+    def shape(self) -> tuple[int, int]:
+        return self.source.shape
+
+    @property
     def n_cells(self) -> int:
         """The number of cells that are fitted."""
         return self.source.shape[0] if self.cells.mask is None else int(self.cells.mask.sum())
@@ -44,23 +49,19 @@ class Dataset:
     def n_candidates(self) -> int:
         return int((self.eligible | self.forced).sum())
 
+    def whole_job(self, steps: MemoryEstimate) -> MemoryEstimate:
+        """The memory of the statistics pass, and of some `steps` that follow it."""
+        statistics = MemoryEstimate.of_statistics(self.shape[1], self.cells.n_groups)
+        return steps.with_design(self.cells.design.width) | statistics
+
     @contextmanager
-    def engine(self, demand: MemoryEstimate, resources: Resources) -> Iterator[Engine]:
+    def engine(self, estimate: MemoryEstimate, resources: Resources) -> Iterator[Engine]:
         """Plan the job, and start an engine for it."""
         if 0 in self.source.shape:
             raise FacetError(f"The matrix is empty: its shape is {self.source.shape}.")
         try:
-            plan = make_plan(self.source, demand, resources)
-            with start_engine(
-                self.source,
-                self.cells,
-                edges=plan.edges,
-                block_values=plan.block_values,
-                threads=plan.threads,
-                budget=plan.budget,
-                client=plan.client,
-                checkpoint=resources.checkpoint,
-            ) as engine:
+            plan = make_plan(self.source, estimate, resources)
+            with start_engine(self.source, self.cells, plan, resources.checkpoint) as engine:
                 yield engine
         except NonFiniteError as error:
             if self.cell_names is None or self.gene_names is None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import combinations
 from typing import Any, TypeVar
 
@@ -15,14 +16,15 @@ from facet_dask._core.components import added_variance
 from facet_dask._core.covariance import DenseCovariance
 from facet_dask._core.decompose import decompose
 from facet_dask._core.geometry import Vectors
-from facet_dask._core.method import MAX_DENSE_GENES, Method
+from facet_dask._core.method import Method
 from facet_dask._core.types import Floats, Indices
 from facet_dask._engine.memory import MemoryEstimate
-from facet_dask._engine.plan import Resources, check_memory, local_threads
+from facet_dask._engine.plan import local_threads
+from facet_dask._options.table import MAX_DENSE_GENES, Resources
 from facet_dask._pipeline.covariance import FoldGrams
 from facet_dask._pipeline.dataset import Dataset
-from facet_dask._pipeline.fit import demand_of, expected_genes
-from facet_dask._pipeline.preprocess import Preprocessing, Statistics
+from facet_dask._pipeline.prepare import expected_genes, prepare
+from facet_dask._pipeline.statistics import Preprocessing, Statistics
 from facet_dask._process.progress import track
 from facet_dask.errors import FacetError, warn
 
@@ -123,21 +125,18 @@ def on_halves(
     and the results in pairs.
     """
     check_halves(data, preprocessing)
-    n_folds, n_genes = int(folds.max()) + 1, expected_genes(data, preprocessing)
+    n_folds = int(folds.max()) + 1
     data = replace(data, cells=replace(data.cells, folds=folds, n_folds=n_folds))
     memberships = [side for split in _splits(n_folds, n_splits, rng) for side in split]
-    with data.engine(
-        demand_of(data, MemoryEstimate.of_gram(n_genes, n_folds), 0), resources
-    ) as engine:
-        statistics = preprocessing.measure(engine)
-        check(statistics)
+    needs = partial(MemoryEstimate.of_gram, n_folds=n_folds)
+    with prepare(data, preprocessing, needs, resources) as ready:
+        check(statistics := ready.statistics)
         parts = [statistics.within(side, data.cells.n_batches) for side in memberships]
         selections = [part.select(data.eligible, data.forced) for part in parts]
         if min(map(len, selections)) == 0:
             raise FacetError("No gene varies in one half of the cells. More cells are needed.")
         union = np.unique(np.concatenate(selections))
-        check_memory(data.source, MemoryEstimate.of_gram(len(union), n_folds), resources)
-        sums = statistics.covariance(engine, union).fold_grams(n_folds)
+        sums = ready.covariance(union).fold_grams(n_folds)
         halves = []
         for side, part, genes in zip(memberships, parts, selections, strict=True):
             places = np.searchsorted(union, genes)

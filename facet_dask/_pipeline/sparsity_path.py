@@ -28,14 +28,17 @@ def path_values(**choices: Any) -> tuple[str, list[Any]]:
 def path_table(
     covariance: Covariance, methods: Sequence[Method], name: str, values: Sequence[Any]
 ) -> pd.DataFrame:
-    return pd.DataFrame(
-        {
-            name: value,
-            "total_nonzero": np.count_nonzero(result.components.loadings),
-            "variance_ratio": result.components.variance_ratio.sum(),
-            "objective": result.objective,
-            "n_iter": result.n_iter,
-            "converged": result.converged,
-        }
-        for value, result in zip(values, path(covariance, methods), strict=True)
-    )
+    rows = []
+    for value, result in zip(values, path(covariance, methods), strict=True):
+        result.warn_about_defects()
+        rows.append(
+            {
+                name: value,
+                "total_nonzero": np.count_nonzero(result.components.loadings),
+                "variance_ratio": result.components.variance_ratio.sum(),
+                "objective": result.objective,
+                "n_iter": result.n_iter,
+                "converged": result.converged,
+            }
+        )
+    return pd.DataFrame(rows)

@@ -16,8 +16,9 @@ from facet_dask._engine.sweep import Partial, Sweep
 from facet_dask._kernels import products
 from facet_dask._kernels.expression import Expression, Transform, add_moments
 from facet_dask._pipeline.value_kinds import ValueKinds
+from facet_dask.errors import warn
 
-_CENSUS = (len(ValueKinds._fields),)
+_KINDS = (len(ValueKinds._fields),)
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,11 +36,11 @@ class StatisticsSweep(Sweep):
 
     def shapes(self) -> dict[str, tuple[int, ...]]:
         moments = len(self.expressions), self.n_groups, 3, self.n_columns
-        return {"n_cells": (self.n_groups,), "moments": moments, "census": _CENSUS}
+        return {"n_cells": (self.n_groups,), "moments": moments, "kinds": _KINDS}
 
     def add(self, partial: Partial, view: BlockView) -> None:
         block = view.counts()
-        partial["census"] += ValueKinds.of(block)
+        partial["kinds"] += ValueKinds.of(block)
         for group, rows in view.groups():
             before = partial["n_cells"][group]
             for moments, how in zip(partial["moments"], self.expressions, strict=True):
@@ -57,7 +58,7 @@ class StatisticsSweep(Sweep):
         ours[1] += gap * share
         ours[2] += theirs[2] + gap * gap * (n_left * share)
         left["n_cells"] += right["n_cells"]
-        left["census"] += right["census"]
+        left["kinds"] += right["kinds"]
         return left
 
     @staticmethod
@@ -144,7 +145,14 @@ class Scored(NamedTuple):
 
     scores: NDArray[Any]
     n_empty: int
-    census: ValueKinds
+    kinds: ValueKinds
+
+    def warn_about_empty_cells(self) -> None:
+        if self.n_empty:
+            warn(
+                f"{self.n_empty:,} cells have no counts in any programme's genes. They are kept, "
+                "and all get the scores of an empty cell; consider filtering them."
+            )
 
 
 @dataclass(frozen=True, eq=False)
@@ -156,9 +164,10 @@ class ScoreSweep(_PreparedSweep):
     loadings: Floats
     baseline: Floats
     dtype: type[np.floating[Any]]
+    judges_values: bool  # A fit knows their kinds from its statistics.
 
     def shapes(self) -> dict[str, tuple[int, ...]]:
-        return {"n_empty": (1,), "census": _CENSUS}
+        return {"n_empty": (1,), "kinds": _KINDS}
 
     @cached_property
     def _padded(self) -> Floats:
@@ -170,12 +179,13 @@ class ScoreSweep(_PreparedSweep):
         scores = products.multiply(block, self._padded)[:, : self.loadings.shape[1]]
         partial[str(view.start)] = (scores - view.design(rows) @ self.baseline).astype(self.dtype)
         partial["n_empty"] += n_empty
-        partial["census"] += ValueKinds.of(counts)
+        if self.judges_values:
+            partial["kinds"] += ValueKinds.of(counts)
 
     def finish(self, partial: Partial, n_cells: int) -> Scored:
-        n_empty, census = int(partial.pop("n_empty")[0]), ValueKinds(*partial.pop("census"))
+        n_empty, kinds = int(partial.pop("n_empty")[0]), ValueKinds(*partial.pop("kinds"))
         scores = np.empty((n_cells, self.loadings.shape[1]), self.dtype)
         while partial:
             start, part = partial.popitem()
             scores[int(start) : int(start) + len(part)] = part
-        return Scored(scores, n_empty, census)
+        return Scored(scores, n_empty, kinds)

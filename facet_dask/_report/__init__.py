@@ -15,9 +15,11 @@ import pandas as pd
 from anndata import AnnData
 
 from facet_dask import get, pl
-from facet_dask._annotated.columns import as_names, column
+from facet_dask._annotated.columns import column
 from facet_dask._annotated.results import Result
 from facet_dask._core.components import STABLE
+from facet_dask._options.docstrings import documented
+from facet_dask._options.option import as_names
 from facet_dask._storage.atomic import check_writable, refuse_foreign
 from facet_dask._storage.location import Location
 from facet_dask.errors import FacetError, logger
@@ -30,6 +32,7 @@ _GENES_SHOWN, _GENES_LISTED = 12, 500
 _DRAWING = threading.Lock()
 
 
+@documented
 def write_report(
     adata: AnnData,
     path: str | os.PathLike[str],
@@ -42,17 +45,22 @@ def write_report(
 
     Parameters
     ----------
-    adata
-        Data with a result.
     path
         A path or an fsspec URL that ends in `.html`.
     groupby
         `obs` columns to compare the programmes with. The default is the first three categorical
         ones with at most 40 groups. Each with at most 200 values gets a heatmap.
-    key
-        The result's key in `uns`.
-    storage_options
-        Passed to fsspec for a URL.
+
+    Returns
+    -------
+    Nothing. It writes the page.
+
+    Examples
+    --------
+    >>> import facet_dask as fd
+    >>> adata = fd.Simulation(500, 2_000, 4).to_anndata()
+    >>> fd.tl.facet(adata, 4)
+    >>> fd.write_report(adata, "report.html", groupby="cell_type")
     """
     from jinja2 import Environment, PackageLoader, StrictUndefined
 
@@ -80,9 +88,9 @@ def write_report(
         trim_blocks=True,
     )
     page = environment.get_template("page.html").render(
-        entries=result.entries,
+        result=result,
         params=result.params,
-        confounders=[confounder.name for confounder in result.confounders],
+        confounders=[confounder.name for confounder in result.model.confounders],
         n_cells=adata.n_obs,
         warnings=result.warnings,
         cards=cards,
@@ -122,8 +130,8 @@ def _figures(adata: AnnData, key: str, n_groups: Mapping[str, int]) -> Iterator[
     """Each plot as an SVG image. The figures never touch pyplot or its windows."""
     from matplotlib.figure import Figure
 
-    entries = Result.of(adata, key).entries
-    n_programmes = len(entries["names"])
+    result = Result.of(adata, key)
+    n_programmes = len(result.names)
 
     def drawn(
         caption: str, size: tuple[float, float], draw: Any, n_panels: int = 1
@@ -149,13 +157,13 @@ def _figures(adata: AnnData, key: str, n_groups: Mapping[str, int]) -> Iterator[
         bars_size(n_programmes),
         lambda ax: pl.variance(adata, ax=ax, **shared),
     )
-    if "stability" in entries:
+    if result.stability is not None:
         yield drawn(
             "How alike each programme's matches are in disjoint halves of the cells.",
             bars_size(n_programmes),
             lambda ax: pl.stability(adata, ax=ax, **shared),
         )
-    if "trace" in entries:
+    if result.trace is not None:
         yield drawn(
             "The course of the fit.",
             CONVERGENCE_SIZE,

@@ -13,13 +13,14 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
+from facet_dask._annotated.record import Record
 from facet_dask._annotated.results import Result
 from facet_dask._annotated.storing import store
 from facet_dask._engine.checkpoint import digest, kept_until_done
 from facet_dask._engine.plan import local_threads, memory_limit, thread_share
 from facet_dask._storage.location import Location
 from facet_dask._workflows.run import Run
-from facet_dask.errors import FacetError, MemoryLimitError
+from facet_dask.errors import FacetError, MemoryLimitError, collected_warnings
 from facet_dask.io._joint import stack
 
 if TYPE_CHECKING:
@@ -64,13 +65,13 @@ def fit_each(
         memory = limit if share == 1 else memory_limit(limit) // share
         token = thread_share.set(max(local_threads() // share, 1))
         try:
-            entries = run.stored()
-            finished = entries.get("signature") == run.signature
-            if not finished:
+            if run.earlier and run.earlier[0].signature == run.signature:
+                outcome = _summary(run, run.earlier[0], run.earlier[0].n_cells, "skipped")
+            else:
                 run.check()
-                entries = run.execute(client=client, memory_limit=memory).uns[run.key]
+                fitted = Result.of(run.execute(client=client, memory_limit=memory), run.key)
+                outcome = _summary(run, fitted, fitted.n_cells, "fitted")
             after(run)
-            outcome = _summary(run, entries, "skipped" if finished else "fitted")
         except Exception as error:  # Whatever one file does, the others go on.
             if share > 1 and isinstance(error, MemoryLimitError):
                 return  # It gets the whole limit later.
@@ -103,22 +104,23 @@ def fit_jointly(
     if any(run.options != first.options for run in runs.values()):
         raise FacetError("A joint fit has one set of options. Remove those of single files.")
     signature = digest([(name, run.signature) for name, run in runs.items()])
-    finished = all(run.stored().get("signature") == signature for run in runs.values())
-    if not finished:
+    earlier = [run.earlier for run in runs.values()]
+    results = [found for found in earlier if found and found[0].signature == signature]
+    status: Status = "skipped" if len(results) == len(runs) else "fitted"
+    if status == "fitted":
         for run in runs.values():
             run.check()
-        parts = {name: run.read() for name, run in runs.items()}
-        with kept_until_done(first.default_checkpoint()):
+        with collected_warnings(), kept_until_done(first.default_checkpoint()):
+            parts = {name: run.read() for name, run in runs.items()}
             _fit_parts(parts, first, client=client, memory_limit=limit)
             for name, part in parts.items():
                 runs[name].write(part, signature)
+        results = [(Result.of(part), part.n_obs) for part in parts.values()]
     for run in runs.values():
         after(run)
-    status: Status = "skipped" if finished else "fitted"
-    seconds, stored = _since(started), [run.stored() for run in runs.values()]
     return [
-        replace(_summary(run, entries, status), n_cells=entries["n_scored"], seconds=seconds)
-        for run, entries in zip(runs.values(), stored, strict=True)
+        replace(_summary(run, *result, status), seconds=_since(started))
+        for run, result in zip(runs.values(), results, strict=True)
     ]
 
 
@@ -137,8 +139,7 @@ def _fit_parts(parts: Mapping[str, AnnData], run: Run, **resources: Any) -> None
         scores = result.scores[(joint.obs["file"] == name).to_numpy()]
         if "file" not in part.obs:
             part.obs["file"] = name
-        entries = {**result.entries, "projection": projection}
-        store(part, entries, scores, loadings, method="facet", key_added=None, copy=False)
+        store(part, replace(result, projection=projection), scores, loadings, key_added=None)
 
 
 def _since(started: float) -> float:
@@ -151,15 +152,9 @@ def _is_small(source: Location) -> bool:
     return True
 
 
-def _summary(run: Run, entries: Mapping[str, Any], status: Status) -> Outcome:
-    return Outcome(
-        repr(run.source),
-        repr(run.target),
-        status,
-        int(entries["n_cells"]),
-        round(float(entries["variance_ratio"].sum()), 4),
-        message=" ".join(entries["warnings"].values()),
-    )
+def _summary(run: Run, record: Record, n_cells: int, status: Status) -> Outcome:
+    explained, said = round(float(record.variance_ratio.sum()), 4), " ".join(record.warnings)
+    return Outcome(repr(run.source), repr(run.target), status, n_cells, explained, message=said)
 
 
 def _failure(run: Run, error: Exception) -> Outcome:

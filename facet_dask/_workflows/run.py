@@ -12,18 +12,19 @@ from typing import Any
 import anndata as ad
 
 from facet_dask import io, tl
+from facet_dask._annotated.record import Record
 from facet_dask._annotated.request import Request
+from facet_dask._annotated.results import Result
+from facet_dask._annotated.storing import amend
 from facet_dask._engine.checkpoint import digest, kept_until_done
+from facet_dask._options.table import ReadOptions
 from facet_dask._pipeline.resample import check_halves
 from facet_dask._storage.location import Location
 from facet_dask._version import __version__
-from facet_dask.errors import FacetError
+from facet_dask.errors import FacetError, collected_warnings
 from facet_dask.io._inplace import add_results, check_inplace
 from facet_dask.io._tenx import with_labels
 from facet_dask.io._write import check_output
-
-_READ_OPTIONS = ("genome", "genes_in")
-_RECORD = ("input", "signature", "n_cells", "scores_key", "variance_ratio", "warnings")
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,7 @@ class Run:
             check_output(self.target, [self.source], overwrite=self.overwrite)
 
     def read(self) -> ad.AnnData:
-        chosen = {name: self.options.get(name) for name in _READ_OPTIONS}
+        chosen = ReadOptions.among(self.options).values()
         return io.read(self.source.url, storage_options=self.source.storage_options, **chosen)
 
     @cached_property
@@ -59,35 +60,35 @@ class Run:
         options = sorted(self.options.items())
         return digest((__version__, content, options, self.stability))
 
-    def stored(self) -> dict[str, Any]:
-        """What a batch needs to know of the result that is at the target now, if any."""
+    @cached_property
+    def earlier(self) -> tuple[Record, int] | None:
+        """The result that was at the target, if any, and the number of cells that it scored."""
         with suppress(FacetError, KeyError), self.target.open() as root:
-            entries = root[f"uns/{self.key}"]
-            record = {name: ad.io.read_elem(entries[name]) for name in _RECORD}
-            return record | {"n_scored": root[f"obsm/{record['scores_key']}"].shape[0]}
-        return {}
+            record = Record.from_uns(ad.io.read_elem(root[f"uns/{self.key}"]))
+            return record, root[f"obsm/{record.scores_key}"].shape[0]
+        return None
 
     def execute(self, *, checkpoint: str | Path | None = None, **resources: Any) -> ad.AnnData:
         """Read, fit and write."""
-        # The signature comes first, so that an input that changes meanwhile is fitted again.
-        signature, adata = self.signature, self.read()
         checkpoint = checkpoint or self.default_checkpoint()
-        with kept_until_done(checkpoint):
+        with collected_warnings(), kept_until_done(checkpoint):
+            # The signature comes first, so that an input that changes meanwhile is fitted again.
+            signature, adata = self.signature, self.read()
             self.fit(adata, checkpoint=checkpoint, **resources)
             self.write(adata, signature)
         return adata
 
     def fit(self, adata: ad.AnnData, *, checkpoint: str | Path, **resources: Any) -> None:
-        options = {k: v for k, v in self.options.items() if k not in _READ_OPTIONS}
+        options = {k: v for k, v in self.options.items() if k not in ReadOptions.table()}
         if self.stability:  # Not after the fit, which would then be lost.
-            request = Request.of(adata, {k: v for k, v in options.items() if k != "key_added"})
+            request = Request.of(adata, options)
             check_halves(request.data, request.preprocessing)
         tl.facet(adata, **options, **resources, checkpoint=checkpoint)
         if self.stability:
             tl.stability(adata, key=self.key, **resources)
 
     def write(self, adata: ad.AnnData, signature: str) -> None:
-        adata.uns[self.key] |= {"input": repr(self.source), "signature": signature}
+        amend(Result.of(adata, self.key), input=repr(self.source), signature=signature)
         if self.inplace:
             add_results(adata, [self.key], self.target)
         else:

@@ -129,7 +129,7 @@ def _runs(folder: Location, values: dict[str, Any]) -> dict[str, Run]:
             stability=bool(values["stability"]),
             overwrite=bool(values["overwrite"]),
         )
-        if (earlier := run.stored().get("input")) not in {None, repr(run.source)}:
+        if (earlier := run.earlier and run.earlier[0].input) not in {None, repr(run.source)}:
             if not entry.name:
                 run = replace(run, target=output(with_digest(name, run.source)))
             elif not run.overwrite:

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from facet_dask.cli._options import FIT, MACHINE
-from facet_dask.errors import FacetWarning, logger
+from facet_dask.errors import FacetWarning, logger, respell
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterator
@@ -22,22 +22,17 @@ _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _FLAGS = {option.name: option.opts[-1] for option in (*FIT, *MACHINE)} | {
     name: f"--{name}" for name in ("inplace", "overwrite", "key", "groupby", "obs")
 }
-# A keyword starts a word. The same text inside a path, as in runs/gamma=0.2, is not one.
-_KEYWORD = re.compile(r"`(\w+)`|(?<![^\s(])(\w+)=('[^']*'|\w+)")
 
 
 def in_flags(message: str) -> str:
     """Say a library message in the command line's words, without terminal control codes."""
 
-    def flag(found: re.Match[str]) -> str:
-        name, value = found[1] or found[2], found[3]
-        if name not in _FLAGS:
-            return found[0]
-        if value is None or name == "use_raw":
-            return _FLAGS[name]
+    def flag(name: str, value: str | None) -> str | None:
+        if name not in _FLAGS or value is None or name == "use_raw":
+            return _FLAGS.get(name)
         return f"{_FLAGS[name]} {value if value.startswith(chr(39)) else value.lower()}"
 
-    return printable(_KEYWORD.sub(flag, message))
+    return printable(respell(message, flag))
 
 
 def printable(text: str) -> str:

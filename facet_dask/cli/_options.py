@@ -1,11 +1,16 @@
-"""Options, declared once for all commands. Those that are not given take the library's defaults."""
+"""The commands' options. Those that are not given take the library's defaults."""
 
 from __future__ import annotations
 
 import json
+import re
 from typing import TYPE_CHECKING, Any
 
 import click
+
+from facet_dask._options.option import Option
+from facet_dask._options.table import OPTIONS, DataOptions, MethodOptions, ReadOptions
+from facet_dask.errors import respell
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable
@@ -30,25 +35,15 @@ class Listed(_Type):
         return items[0] if len(items) == 1 else items
 
 
-class NumberOr(_Type):
-    """A number, or a word that stands for a value."""
+class WordOr(_Type):
+    """A value of another type, or a word that stands for one."""
 
-    def __init__(self, number: Callable[[str], Any], **words: Any) -> None:
-        self._number, self._words, self.name = number, words, "|".join(["n", *words])
+    def __init__(self, other: Any, words: dict[str, Any]) -> None:
+        self._other, self._words, self.name = other, words, "|".join([other.name, *words])
 
     def convert(self, value: Any, param: Any, ctx: Any) -> Any:
         word = str(value).lower()
-        try:
-            return self._words[word] if word in self._words else self._number(word)
-        except ValueError:
-            self.fail(f"{value!r} is not a number or one of: {', '.join(self._words)}.", param, ctx)
-
-
-class Normalize(_Type):
-    name = "auto|true|false"
-
-    def convert(self, value: Any, param: Any, ctx: Any) -> Any:
-        return "auto" if str(value).lower() == "auto" else click.BOOL.convert(value, param, ctx)
+        return self._words[word] if word in self._words else self._other.convert(value, param, ctx)
 
 
 class StorageOptions(_Type):
@@ -76,58 +71,47 @@ def option(name: str, text: str, kind: Any = None, **settings: Any) -> click.Opt
 
 NAMES, _COUNTS, _NUMBERS = Listed(str, "names"), Listed(int, "n[,n...]"), Listed(float, "x[,x...]")
 
-READING = [
-    option("--genome", "The genome to take from a 10x file that has several."),
-    option("--genes-in", "Where a text table has its genes.", ["rows", "columns"]),
-]
-MATRIX = [
-    option("--layer", "Read this layer, and not X."),
-    option("--use-raw", "Read raw.X, and not X.", bool),
-    option("--normalize", "Normalise totals and take log1p. auto does so for counts.", Normalize()),
-]
-SIZE = [
-    option("-n --n-comps", "The number of programmes.  [default: 20]", int),
-    option("-k --genes-per-comp", "Genes in each programme.  [default: 100]", _COUNTS),
-]
+_TYPES: dict[str, Any] = {
+    "count": click.INT,
+    "seed": click.INT,
+    "positive": click.FLOAT,
+    "flag": click.BOOL,
+}
+_TYPES |= {"text": click.STRING, "names": NAMES, "counts": _COUNTS, "numbers": _NUMBERS}
+
+
+def from_table(*names: str) -> list[click.Option]:
+    """The flags of some of the library's options."""
+    return [_flag(name, OPTIONS[name]) for name in names]
+
+
+def _flag(name: str, declared: Option) -> click.Option:
+    word, sentence = name.replace("_", "-"), re.split(r"(?<=\.) ", declared.help)[0]
+    text = respell(sentence, lambda name, _: f"--{name.replace('_', '-')}" * (name in OPTIONS))
+    text = re.sub('[`"]', "", text)
+    if declared.kind == "flag" and not declared.words:
+        return option(f"--{word}" + f"/--no-{word}" * declared.default, text, bool)
+    words = {word: word for word in declared.words}
+    words |= {} if declared.none_means is None else {"none": declared.none_means}
+    kind = list(words) if declared.kind == "choice" else _TYPES[declared.kind]
+    if words and declared.kind != "choice":
+        kind = WordOr(kind, words)
+    if declared.default is not None and "by default" not in text:
+        text += f"  [default: {declared.default}]"
+    return option(f"{declared.short} --{word}", text, kind)
+
+
+_SIZE, _MATRIX = ("n_comps", "genes_per_comp"), ("layer", "use_raw", "normalize")
+SIZE, MATRIX, READING = from_table(*_SIZE), from_table(*_MATRIX), from_table(*ReadOptions.table())
+DATA = from_table(*(name for name in DataOptions.table() if name not in _MATRIX))
+METHOD = from_table(*(name for name in MethodOptions.table() if name not in _SIZE))
 SCAN = [
     option("-n --n-comps", "Numbers of programmes.  [default: 5,10,15,20,30]", _COUNTS),
     option("-k --genes-per-comp", "Numbers of genes in a programme.  [default: 100]", _COUNTS),
     option("--groupby", "An obs column, such as the donor, whose groups are never split."),
 ]
-DATA = [
-    option("--batch-key", "An obs column of batches to project out."),
-    option("--covariates", "obs columns to regress out.", NAMES),
-    option("--exclude-genes", "Genes to leave out, or mito, ribo, hemoglobin.", NAMES),
-    option("--include-genes", "Genes that are always selected.", NAMES),
-    option("--mask-obs", "A boolean obs column: the cells to fit."),
-    option("--mask-var", "A boolean var column: the genes to choose from."),
-    option(
-        "--n-top-genes",
-        "Genes to select.  [default: var's highly_variable, else 1000]",
-        NumberOr(int, auto="auto", all="all", none="all"),
-    ),
-    option("--selection", "How genes are ranked.  [default: variance]", ["variance", "dispersion"]),
-    option("--target-sum", "Each cell's total after normalising.  [default: 10000]", float),
-    option("--scale/--no-scale", "Give each gene unit variance.  [default: scale]", bool),
-    option("--max-value", "Clip scaled values.  [default: 10]", NumberOr(float, none=float("inf"))),
-]
-METHOD = [
-    option("--model", "[default: nonneg, or sq with --gamma]", ["nonneg", "ht", "sq", "sum"]),
-    option("--gamma", "The threshold of the models sq and sum.", _NUMBERS),
-    option("--weights", "One weight per programme.", _NUMBERS),
-    option("--refit", "Optimise the loadings again on the genes found.", bool),
-    option("--solver", "[default: lbfgs]", ["lbfgs", "safeguarded", "polar"]),
-    option("--route", "[default: auto]", ["auto", "gram", "working_set", "stream"]),
-    option("--screening/--no-screening", "Drop provably inactive genes from passes.", bool),
-    option("--n-init", "The number of starts.  [default: 1]", int),
-    option("--tol", "The relative residual at which to stop.  [default: 1e-6]", float),
-    option("--max-iter", "[default: 2000]", int),
-    option("--rng", "The seed.  [default: 0]", int),
-]
 MACHINE = [
-    option(
-        "--memory-limit", "Such as 4GB; on a cluster, for each process.  [default: what is free]"
-    ),
+    *from_table("memory_limit"),
     option("--workers", "Start so many local worker processes.", click.IntRange(1), metavar="N"),
     option("--scheduler", "Join a Dask scheduler, by its address or its file.", metavar="ADDRESS"),
     option("--cluster", "Submit workers with this dask-jobqueue configuration.", metavar="FILE"),

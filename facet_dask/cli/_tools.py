@@ -48,7 +48,7 @@ def project(**values: Any) -> None:
         fd.tl.project(adata, reference, **chosen, **resources)
     fd.write(adata, values["output"], overwrite=overwrite, storage_options=storage)
     result = Result.of(adata, values["key_added"] or values["key"])
-    print_table(pd.DataFrame({"programme": result.names, "coverage": result.entries["coverage"]}))
+    print_table(pd.DataFrame({"programme": result.names, "coverage": result.coverage}))
     logger.info("Wrote %s.", target)
 
 
@@ -96,7 +96,7 @@ def export(**values: Any) -> None:
     if table == "enrichment" and not values["gene_sets"]:
         raise click.UsageError("--table enrichment needs --gene-sets.")
     data = read_input(values["result"], values)
-    inputs = Result.of(data, key).entries.get("input"), values["gene_sets"]
+    inputs = Result.of(data, key).input, values["gene_sets"]
     refuse_overlap(Location.of(values["output"]), map(Location.of, filter(None, inputs)))
     if table != "genes":
         make = fd.tl.correlate if table == "correlations" else getattr(fd.get, table)

@@ -8,20 +8,21 @@ import numpy as np
 
 from facet_dask._core.aspca import Rule, above_threshold, by_excess, sparse_axes
 from facet_dask._core.components import signs
-from facet_dask._core.method import check_choice, check_positive
 from facet_dask._core.selection import top
 from facet_dask._core.types import Floats, Indices
 from facet_dask._core.wavelets import WaveletBasis
 from facet_dask._engine.memory import MemoryEstimate
-from facet_dask._engine.plan import Resources, check_memory
+from facet_dask._options.docstrings import documented
+from facet_dask._options.option import check_choice, check_positive
 from facet_dask._sources.derived import Rotated
 from facet_dask.errors import FacetError, warn
-from facet_dask.estimators._base import SparseComponents
+from facet_dask.estimators._base import SparseComponents, in_estimator_words
 
 if TYPE_CHECKING:
     from distributed import Client
 
 
+@documented
 class ASPCA(SparseComponents):
     """Sparse PCA by coordinate-variance screening, on NumPy, sparse, pandas, Dask or Zarr input.
 
@@ -43,8 +44,8 @@ class ASPCA(SparseComponents):
         The depth of the wavelet transform. The default is the deepest that fits.
     share, gamma
         The constants of the two rules.
-    center, client, memory_limit
-        As in :class:`Facet`.
+    center
+        Whether to subtract each column's mean.
 
     Attributes
     ----------
@@ -63,6 +64,14 @@ class ASPCA(SparseComponents):
         share of the variance of all coordinates.
     mean_, n_components_
         The column means, and the number of components found.
+
+    Examples
+    --------
+    >>> import facet_dask as fd, numpy as np
+    >>> rng = np.random.default_rng(0)
+    >>> X = rng.normal(size=(500, 64)) + 3 * rng.normal(size=(500, 1)) * (np.arange(64) < 4)
+    >>> np.flatnonzero(fd.ASPCA(1).fit(X).components_).tolist()
+    [0, 1, 2, 3]
     """
 
     def __init__(
@@ -99,7 +108,8 @@ class ASPCA(SparseComponents):
             raise FacetError(f"`share` must be at most 1, not {self.share}.")
         source = self._source(X, reset=True)
         n_rows, n_columns = source.shape
-        count = self._count(n_rows, n_columns)
+        with in_estimator_words():
+            count = self._count(n_rows, n_columns)
         basis = (
             None
             if self.basis is None
@@ -107,21 +117,14 @@ class ASPCA(SparseComponents):
         )
         source = Rotated(source, basis.forward) if basis else source
 
-        with self._measured(source, MemoryEstimate()) as (engine, statistics):
-            mean, variances = statistics.moments.mean[0], statistics.moments.variance()
+        with self._prepare(source, MemoryEstimate.of_gram, n_genes=count) as ready:
+            mean, variances = ready.statistics.moments.mean[0], ready.statistics.moments.variance()
             if not self.center:
                 mean, variances = 0 * mean, variances + mean**2 * n_rows / (n_rows - 1)
             noise = float(np.median(variances))
             selected = self._select(variances, noise, n_rows, count)
-            check_memory(
-                source,
-                MemoryEstimate.of_gram(len(selected)),
-                Resources(self.client, self.memory_limit),
-            )
-            covariance = statistics.covariance(engine, selected).materialise()
-            found, concerns = sparse_axes(covariance, count, noise * self.denoise, n_rows)
-        for concern in concerns:
-            warn(concern)
+            covariance = ready.covariance(selected).materialise()
+            found = sparse_axes(covariance, count, noise * self.denoise, n_rows)
 
         components = np.zeros((len(found.variance), n_columns))
         components[:, selected] = found.loadings.T

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -14,21 +13,33 @@ from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 from facet_dask._core.components import Components
 from facet_dask._core.types import Floats
 from facet_dask._engine.design import Design
-from facet_dask._engine.engine import Engine
 from facet_dask._engine.job import Cells
 from facet_dask._engine.memory import MemoryEstimate
-from facet_dask._engine.plan import Resources
 from facet_dask._kernels.expression import Expression, Transform
+from facet_dask._options.table import Resources
 from facet_dask._pipeline.dataset import Dataset
-from facet_dask._pipeline.fit import count_components, demand_of
+from facet_dask._pipeline.fit import count_components
 from facet_dask._pipeline.model import Model
-from facet_dask._pipeline.preprocess import CENTRE_ONLY, Statistics
+from facet_dask._pipeline.prepare import Needs, Prepared, prepare
+from facet_dask._pipeline.statistics import CENTRE_ONLY
 from facet_dask._sources.dispatch import as_source
 from facet_dask._sources.source import Source
-from facet_dask.errors import FacetError
+from facet_dask.errors import FacetError, respell, reworded
 
 if TYPE_CHECKING:
     from distributed import Client
+
+#: scikit-learn's names for our options.
+SPELLINGS = {"n_comps": "n_components", "genes_per_comp": "n_nonzero", "rng": "random_state"}
+
+
+def in_estimator_words() -> AbstractContextManager[None]:
+    """Name options in messages as the estimators do."""
+
+    def spell(name: str, value: str | None) -> str | None:
+        return f"`{SPELLINGS[name]}`" if name in SPELLINGS else None
+
+    return reworded(lambda message: respell(message, spell))
 
 
 class SparseComponents(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
@@ -43,12 +54,12 @@ class SparseComponents(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
     _mixing: Floats
 
     def transform(self, X: Any) -> Floats:
-        """The scores of each row, as a NumPy array."""
+        """The scores of the rows of `X`, as an array of rows × components."""
         check_is_fitted(self)
         return self._project(X, self.components_.T)
 
     def inverse_transform(self, X: Any) -> Floats:
-        """Rows rebuilt from their scores."""
+        """Rows rebuilt from their scores `X`, as an array of rows × columns."""
         check_is_fitted(self)
         scores = check_array(X)
         if scores.shape[1] != len(self.components_):
@@ -77,16 +88,17 @@ class SparseComponents(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
 
     def _count(self, n_rows: int, n_columns: int) -> int:
         n_rows += not self.center and n_rows > 1  # Centring takes one from the rank.
-        return count_components(self.n_components, n_rows, n_columns, "n_components")
+        return count_components(self.n_components, n_rows, n_columns)
 
-    @contextmanager
-    def _measured(
-        self, source: Source, demand: MemoryEstimate
-    ) -> Iterator[tuple[Engine, Statistics]]:
+    @property
+    def _resources(self) -> Resources:
+        return Resources(client=self.client, memory_limit=self.memory_limit)
+
+    def _prepare(
+        self, source: Source, needs: Needs, n_genes: int
+    ) -> AbstractContextManager[Prepared]:
         data = Dataset.whole(source, Cells(design=Design(center=self.center)))
-        resources = Resources(self.client, self.memory_limit)
-        with data.engine(demand_of(data, demand, 0), resources) as engine:
-            yield engine, CENTRE_ONLY.measure(engine)
+        return prepare(data, CENTRE_ONLY, needs, self._resources, n_genes=n_genes)
 
     def _keep(self, found: Components, total_variance: float) -> None:
         self.n_components_ = len(found.variance)
@@ -99,10 +111,8 @@ class SparseComponents(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
         # With no mean and no deviation, nothing is shifted: the baseline centres in float64.
         identity = Transform(Expression(), source.shape[1], used, *np.zeros((2, len(used))))
         model = Model(identity, directions[used], self.mean_[None, used])
-        demand = replace(
+        needs = replace(
             MemoryEstimate.of_scores(source.shape[0], 2 * directions.shape[1]), once=True
         )
-        with Dataset.whole(source).engine(
-            demand, Resources(self.client, self.memory_limit)
-        ) as engine:
+        with Dataset.whole(source).engine(needs, self._resources) as engine:
             return model.score(engine, np.float64).scores

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from copy import copy
-from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -16,16 +16,18 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from facet_dask._core.covariance import Covariance, DenseCovariance
 from facet_dask._core.decompose import decompose
 from facet_dask._core.local import observed_rate, predicted_rate
-from facet_dask._core.method import Method, Model, Route, Singular, Solver, seed_of
+from facet_dask._core.method import Method, Singular
 from facet_dask._core.types import Floats
 from facet_dask._engine.memory import MemoryEstimate
 from facet_dask._kernels.compile import kernel_scope
+from facet_dask._options.docstrings import documented
+from facet_dask._options.table import Model, Route, Solver
 from facet_dask._pipeline.covariance import StreamedCovariance
 from facet_dask._pipeline.fit import count_components
 from facet_dask._pipeline.sparsity_path import path_table, path_values
 from facet_dask._sources.source import Source
-from facet_dask.errors import FacetError, warn
-from facet_dask.estimators._base import SparseComponents
+from facet_dask.errors import FacetError
+from facet_dask.estimators._base import SPELLINGS, SparseComponents, in_estimator_words
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -34,6 +36,7 @@ if TYPE_CHECKING:
 _WIDE = 4
 
 
+@documented
 class Facet(SparseComponents):
     """FACET block sparse PCA, on NumPy, SciPy sparse, pandas, Dask or Zarr input.
 
@@ -48,10 +51,9 @@ class Facet(SparseComponents):
     gamma
         The threshold of `"sq"` and `"sum"`, in units of a column's standard deviation: one
         number, or one each.
-    weights, solver, refit, n_init, screening, tol, max_iter, client, memory_limit
-        As in :func:`facet_dask.tl.facet`.
     route
-        As there, but `"auto"` streams a matrix with four times more columns than rows.
+        As in :func:`facet_dask.tl.facet`, but `"auto"` streams a matrix with four times more
+        columns than rows.
     center
         Whether to subtract each column's mean.
     init
@@ -90,6 +92,14 @@ class Facet(SparseComponents):
         solution. They agree for `"polar"` and `"safeguarded"`; `"lbfgs"` beats the polar rate.
     n_components_, n_iter_, converged_, genes_per_pass_
         As in `uns["facet"]`.
+
+    Examples
+    --------
+    >>> import facet_dask as fd, numpy as np
+    >>> rng = np.random.default_rng(0)
+    >>> X = rng.normal(size=(500, 64)) + 3 * rng.normal(size=(500, 1)) * (np.arange(64) < 4)
+    >>> np.flatnonzero(fd.Facet(1, n_nonzero=4).fit(X).components_).tolist()
+    [0, 1, 2, 3]
     """
 
     n_samples_: int | None
@@ -140,9 +150,10 @@ class Facet(SparseComponents):
     def fit(self, X: Any, y: None = None) -> Self:
         """Fit to the rows of `X`."""
         source = self._source(X, reset=True)
-        method = self._method_for(source)
-        with self._covariance(source, method) as covariance:
-            self._solve(covariance, method)
+        with in_estimator_words():
+            method = self._method_for(source)
+            with self._covariance(source, method) as covariance:
+                self._solve(covariance, method)
         self.mean_, self.n_samples_ = covariance.transform.mean, source.shape[0]
         self.genes_per_pass_ = np.array(covariance.engine.genes_per_pass)
         return self
@@ -150,8 +161,8 @@ class Facet(SparseComponents):
     def fit_covariance(self, S: ArrayLike) -> Self:
         """Fit to a covariance or correlation matrix."""
         matrix = _checked_covariance(validate_data(self, S, dtype=np.float64))
-        count = count_components(self.n_components, len(matrix) + 1, len(matrix), "n_components")
-        with kernel_scope():
+        with in_estimator_words(), kernel_scope():
+            count = count_components(self.n_components, len(matrix) + 1, len(matrix))
             self._solve(DenseCovariance(matrix), self._method(count, self.route))
         self.mean_, self.n_samples_ = np.zeros(len(matrix)), None
         self.genes_per_pass_ = np.array([], dtype=int)
@@ -174,9 +185,10 @@ class Facet(SparseComponents):
         name, values = path_values(gamma=gamma, n_nonzero=n_nonzero)
         variants = [copy(self).set_params(**{name: value}) for value in values]
         source = variants[0]._source(X, reset=True)
-        methods = [variant._method_for(source) for variant in variants]
-        with self._covariance(source, methods[0]) as covariance:
-            return path_table(covariance, methods, name, values)
+        with in_estimator_words():
+            methods = [variant._method_for(source) for variant in variants]
+            with self._covariance(source, methods[0]) as covariance:
+                return path_table(covariance, methods, name, values)
 
     def _method_for(self, source: Source) -> Method:
         n_rows, n_columns = source.shape
@@ -184,31 +196,23 @@ class Facet(SparseComponents):
         return self._method(self._count(n_rows, n_columns), "stream" if is_wide else self.route)
 
     def _method(self, count: int, route: Route) -> Method:
-        shared = "n_nonzero gamma weights refit solver screening singular n_init tol max_iter"
-        return Method(
-            n_comps=count,
-            model=self.model or ("ht" if self.gamma is None else "sq"),
-            route=route,
-            seed=seed_of(self.random_state),
-            names=("n_components", "n_nonzero"),
-            **{name: getattr(self, name) for name in shared.split()},
-        )
+        options = {name: getattr(self, SPELLINGS.get(name, name)) for name in Method.table()}
+        model = self.model or ("ht" if self.gamma is None else "sq")
+        settled = {"n_comps": count, "model": model, "route": route}
+        return Method.among(options | settled, singular=self.singular)
 
     @contextmanager
     def _covariance(self, source: Source, method: Method) -> Iterator[StreamedCovariance]:
-        demand = MemoryEstimate.of_solver(source.shape[1], method)
-        with self._measured(source, demand) as (engine, statistics):
-            yield statistics.covariance(engine, np.arange(source.shape[1]))
+        needs = partial(MemoryEstimate.of_solver, method=method)
+        with self._prepare(source, needs, source.shape[1]) as ready:
+            yield ready.covariance(np.arange(source.shape[1]))
 
     def _solve(self, covariance: Covariance, method: Method) -> None:
         start = None if self.init is None else np.asarray(self.init, dtype=np.float64).T
         if start is not None and start.shape != (covariance.n_genes, method.n_comps):
             raise FacetError(f"`init` must have shape {method.n_comps, covariance.n_genes}.")
-        if method.route_for(covariance.n_genes) == "gram":
-            covariance, method = covariance.materialise(), replace(method, route="gram")
         result = decompose(covariance, method, start)
-        for concern in result.concerns(method):
-            warn(concern)
+        result.warn_about_defects()
         found = result.components
         self._keep(found, found.total_variance)
         self.components_, self.frame_coef_ = found.loadings.T, result.frame_coef.T
@@ -219,9 +223,7 @@ class Facet(SparseComponents):
         self.n_iter_, self.converged_ = result.n_iter, result.converged
         self.trace_, self.identified_at_ = pd.DataFrame(result.trace), result.identified_at
         self.observed_rate_ = observed_rate(result)
-        self.predicted_rate_ = (
-            predicted_rate(covariance, result, method) if self.local_analysis else None
-        )
+        self.predicted_rate_ = predicted_rate(result) if self.local_analysis else None
 
 
 def _checked_covariance(matrix: Floats) -> Floats:

@@ -8,29 +8,36 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from facet_dask._annotated.columns import as_names, column, is_numeric
+from facet_dask._annotated.columns import column, is_numeric
 from facet_dask._annotated.results import Result
 from facet_dask._core.types import Floats
+from facet_dask._options.docstrings import documented
+from facet_dask._options.option import as_names
 from facet_dask.errors import FacetError
 
 
+@documented
 def associations(adata: AnnData, obs: str | Iterable[str], *, key: str = "facet") -> pd.DataFrame:
     """Compare each programme's scores with `obs` columns, less missing and infinite values.
 
     Parameters
     ----------
-    adata
-        Data with a result.
     obs
         Columns of labels or of numbers.
-    key
-        The result's key in `uns`.
 
     Returns
     -------
     A row per programme, column and group: `component`, `name`, `column`, `group`, `n_cells`,
     `mean_score`, `auroc` (of the group against the other cells), and `r2` (the share of the score
     variance that the whole column explains). A numeric column has one row, with `r2` alone.
+
+    Examples
+    --------
+    >>> import facet_dask as fd
+    >>> adata = fd.Simulation(500, 2_000, 4).to_anndata()
+    >>> fd.tl.facet(adata, 4)
+    >>> len(fd.get.associations(adata, "cell_type"))  # Four programmes in four types.
+    16
     """
     result, tables = Result.of(adata, key), []
     all_scores = result.scores

@@ -8,13 +8,15 @@ from collections.abc import Iterable, Mapping
 import pandas as pd
 from anndata import AnnData
 
-from facet_dask._annotated.columns import as_names
 from facet_dask._annotated.results import Result, ranked_rows
+from facet_dask._options.docstrings import documented
+from facet_dask._options.option import as_names
 from facet_dask._storage.location import Location
 from facet_dask._storage.text import open_text
 from facet_dask.errors import FacetError, format_list, warn
 
 
+@documented
 def enrichment(
     adata: AnnData,
     gene_sets: str | os.PathLike[str] | Mapping[str, Iterable[str]],
@@ -29,28 +31,33 @@ def enrichment(
 
     Parameters
     ----------
-    adata
-        Data with a result.
     gene_sets
         A GMT file, or gene symbols by the name of their set.
     min_size
         Sets with fewer genes in the background are not tested.
-    key
-        The result's key in `uns`.
 
     Returns
     -------
     A row per programme and set, best first within a programme: `component`, `name`, `gene_set`,
     `set_size`, `overlap`, `fold_enrichment`, `p_value`, `fdr` (Benjamini-Hochberg over all rows)
     and `genes`.
+
+    Examples
+    --------
+    >>> import facet_dask as fd
+    >>> adata = fd.Simulation(500, 2_000, 4).to_anndata()
+    >>> fd.tl.facet(adata, 4)
+    >>> planted = {"first": adata.var.query("programme == 0").index}
+    >>> int((fd.get.enrichment(adata, planted)["fdr"] < 1e-6).sum())
+    1
     """
     from scipy.stats import false_discovery_control, hypergeom
 
     result = Result.of(adata, key)
-    background = {str(symbol).casefold() for symbol in result.entries["symbols"]}
+    background = {str(symbol).casefold() for symbol in result.symbols}
     if not isinstance(gene_sets, Mapping):
         location = Location.of(gene_sets)
-        gene_sets = location.attempt(lambda: _read_gmt(location, background))
+        gene_sets = dict(location.attempt(lambda: _read_gmt(location, background)))
     sets = {
         name: background & {gene.casefold() for gene in as_names(listed)}
         for name, listed in gene_sets.items()
@@ -59,11 +66,11 @@ def enrichment(
     if not sets:
         raise FacetError(
             f"No gene set has {min_size} of the fitted genes. Check that the sets use symbols such "
-            f"as {result.labels('symbols')[0]!r}, separated by tabs."
+            f"as {result.model.symbols[0]!r}, separated by tabs."
         )
-    rows, symbols = [], result.labels("symbols")
+    rows, symbols = [], result.model.symbols
     for component, name in enumerate(result.names):
-        ours = {s.casefold(): s for s in symbols[ranked_rows(result.loadings[:, component])]}
+        ours = {s.casefold(): s for s in symbols[ranked_rows(result.model.loadings[:, component])]}
         for gene_set, members in sets.items():
             shared = [symbol for folded, symbol in ours.items() if folded in members]
             rows.append(

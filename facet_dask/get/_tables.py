@@ -10,10 +10,11 @@ import pandas as pd
 from anndata import AnnData
 from numpy.typing import NDArray
 
-from facet_dask._annotated.columns import as_names
 from facet_dask._annotated.results import Result, ranked_rows
 from facet_dask._core.components import effective_genes, pair_up
 from facet_dask._core.types import Floats
+from facet_dask._options.docstrings import documented
+from facet_dask._options.option import as_names
 from facet_dask.errors import FacetError
 from facet_dask.get._associations import associations
 
@@ -22,6 +23,7 @@ _FEW_CELLS_SHARE = 0.5
 _CELLS_AT_ONCE = 2**14
 
 
+@documented
 def genes(adata: AnnData, *, key: str = "facet") -> pd.DataFrame:
     """Each programme's genes, strongest first.
 
@@ -29,30 +31,55 @@ def genes(adata: AnnData, *, key: str = "facet") -> pd.DataFrame:
     -------
     The columns `component` (from 0), `rank` (from 1), `gene`, `symbol` and `loading`. After
     :func:`facet_dask.tl.stability`, also `frequency`: the share of refits that chose the gene.
+
+    Examples
+    --------
+    >>> import facet_dask as fd
+    >>> adata = fd.Simulation(500, 2_000, 4).to_anndata()
+    >>> fd.tl.facet(adata, 4)
+    >>> fd.get.genes(adata).columns.tolist()
+    ['component', 'rank', 'gene', 'symbol', 'loading']
     """
     result = Result.of(adata, key)
-    ranked = [ranked_rows(column) for column in result.loadings.T]
+    ranked = [ranked_rows(column) for column in result.model.loadings.T]
     rows, components = np.concatenate(ranked), np.repeat(range(len(ranked)), list(map(len, ranked)))
     table = pd.DataFrame(
         {
             "component": components,
             "rank": np.concatenate([np.arange(len(found)) + 1 for found in ranked]),
-            "gene": result.labels("genes")[rows],
-            "symbol": result.labels("symbols")[rows],
-            "loading": result.loadings[rows, components],
+            "gene": result.model.genes[rows],
+            "symbol": result.model.symbols[rows],
+            "loading": result.model.loadings[rows, components],
         }
     )
-    if "gene_frequency" in result.entries:
-        table["frequency"] = result.entries["gene_frequency"][rows, components]
+    if result.gene_frequency is not None:
+        table["frequency"] = result.gene_frequency[rows, components]
     return table
 
 
+@documented
 def scores(adata: AnnData, *, key: str = "facet") -> pd.DataFrame:
-    """Cell scores, with a named column per programme."""
+    """Cell scores, with a named column per programme.
+
+    Returns
+    -------
+    A table of cells × programmes.
+
+    Examples
+    --------
+    >>> import facet_dask as fd
+    >>> adata = fd.Simulation(500, 2_000, 4).to_anndata()
+    >>> fd.tl.facet(adata, 4)
+    >>> fd.get.scores(adata).shape
+    (500, 4)
+    """
     result = Result.of(adata, key)
-    return pd.DataFrame(result.scores, index=adata.obs_names, columns=result.names)
+    return pd.DataFrame(
+        result.scores, index=adata.obs_names, columns=pd.Index(result.names, name="programme")
+    )
 
 
+@documented
 def programmes(
     adata: AnnData,
     obs: str | Iterable[str] | None = None,
@@ -64,15 +91,11 @@ def programmes(
 
     Parameters
     ----------
-    adata
-        Data with a result.
     obs
         Columns to compare the scores with. A programme that the cell type explains is an
         identity, and one that a condition explains is a response.
     n_genes
         How many genes `top_genes` lists.
-    key
-        The result's key in `uns`.
 
     Returns
     -------
@@ -81,9 +104,17 @@ def programmes(
     `neighbour_correlation`, `top5_share` (the share of the score variance in five cells), and
     `few_cells` (whether that is over half). With `obs`, also `r2_<column>` for each column, the
     column that the programme is best `explained_by`, and its `top_group` and that group's `auroc`.
+
+    Examples
+    --------
+    >>> import facet_dask as fd
+    >>> adata = fd.Simulation(500, 2_000, 4).to_anndata()
+    >>> fd.tl.facet(adata, 4)
+    >>> set(fd.get.programmes(adata, "cell_type")["explained_by"])
+    {'cell_type'}
     """
     result = Result.of(adata, key)
-    symbols, loadings = result.labels("symbols"), result.loadings
+    symbols, loadings = result.model.symbols, result.model.loadings
     products, largest = _second_moments(result.scores)
     squares = np.where(products.diagonal() > 0, products.diagonal(), np.inf)
     correlations = products / np.sqrt(np.outer(squares, squares))
@@ -96,9 +127,9 @@ def programmes(
             "top_genes": [", ".join(symbols[ranked_rows(c)[:n_genes]]) for c in loadings.T],
             "n_genes": np.count_nonzero(loadings, axis=0),
             "effective_genes": effective_genes(loadings),
-            "variance": result.entries["variance"],
-            "variance_ratio": result.entries["variance_ratio"],
-            "stability": result.entries.get("stability", np.nan),
+            "variance": result.variance,
+            "variance_ratio": result.variance_ratio,
+            "stability": np.nan if result.stability is None else result.stability,
             "neighbour": np.where(correlations.any(axis=0), result.names[nearest], ""),
             "neighbour_correlation": correlations[nearest, np.arange(len(nearest))],
             "top5_share": share,
@@ -127,8 +158,22 @@ def _second_moments(scores: NDArray[Any]) -> tuple[Floats, Floats]:
     return products, largest.sum(axis=0)
 
 
+@documented
 def network(adata: AnnData, *, key: str = "facet") -> pd.DataFrame:
-    """The long table that decoupler takes: `source` (programme), `target` (symbol), `weight`."""
+    """The long table that decoupler takes: `source` (programme), `target` (symbol), `weight`.
+
+    Returns
+    -------
+    A row for each gene of each programme.
+
+    Examples
+    --------
+    >>> import facet_dask as fd
+    >>> adata = fd.Simulation(500, 2_000, 4).to_anndata()
+    >>> fd.tl.facet(adata, 4)
+    >>> fd.get.network(adata)["source"].nunique()
+    4
+    """
     table = genes(adata, key=key)
     sources = Result.of(adata, key).names[table["component"]]
     long = pd.DataFrame(
@@ -137,6 +182,7 @@ def network(adata: AnnData, *, key: str = "facet") -> pd.DataFrame:
     return long.drop_duplicates(["source", "target"], ignore_index=True)
 
 
+@documented
 def match(
     first: AnnData, second: AnnData, *, key: str = "facet", second_key: str | None = None
 ) -> pd.DataFrame:
@@ -144,17 +190,32 @@ def match(
 
     Genes are matched by name, as in :func:`facet_dask.tl.project`.
 
+    Parameters
+    ----------
+    first, second
+        Data with a result.
+    second_key
+        The key of the second result, if it is not `key`.
+
     Returns
     -------
     A row per pair: `component`, `name`, `second_component`, `second_name`, `cosine` and
     `shared_genes`.
+
+    Examples
+    --------
+    >>> import facet_dask as fd
+    >>> adata = fd.Simulation(500, 2_000, 4).to_anndata()
+    >>> fd.tl.facet(adata, 4)
+    >>> fd.get.match(adata, adata)["second_component"].tolist()
+    [0, 1, 2, 3]
     """
     ours, theirs = Result.of(first, key), Result.of(second, second_key or key)
-    labels = {"symbol": theirs.labels("symbols"), "gene_ids": theirs.labels("identifiers")}
-    places = ours.columns_in(pd.DataFrame(labels, index=theirs.labels("genes")))
+    labels = {"symbol": theirs.model.symbols, "gene_ids": theirs.model.identifiers}
+    places = ours.columns_in(pd.DataFrame(labels, index=theirs.model.genes))
     if places.max() < 0:
         raise FacetError("The fits have no gene in common. Check the species and the gene names.")
-    left, right = ours.loadings[places >= 0], theirs.loadings[places[places >= 0]]
+    left, right = ours.model.loadings[places >= 0], theirs.model.loadings[places[places >= 0]]
     rows, columns, cosines = pair_up(left, right)
     return pd.DataFrame(
         {

@@ -13,6 +13,7 @@ from anndata import AnnData
 
 from facet_dask import get
 from facet_dask._annotated.results import Result
+from facet_dask._options.docstrings import documented
 from facet_dask._storage.atomic import staged
 from facet_dask._storage.location import Location
 from facet_dask.errors import FacetError
@@ -21,6 +22,7 @@ _DELIMITERS = {".csv": ",", ".tsv": "\t"}
 _FORMULA = re.compile(r"\s*[=+\-@]")
 
 
+@documented
 def export(
     data: AnnData | pd.DataFrame,
     path: str | os.PathLike[str],
@@ -38,10 +40,18 @@ def export(
         Data with a result, for its table of genes or its gene sets; or a table.
     path
         A path or an fsspec URL that ends in `.csv`, `.tsv` or `.gmt`.
-    key
-        The result's key in `uns`.
-    storage_options
-        Passed to fsspec for a URL.
+
+    Returns
+    -------
+    Nothing. It writes the file.
+
+    Examples
+    --------
+    >>> import facet_dask as fd
+    >>> adata = fd.Simulation(500, 2_000, 4).to_anndata()
+    >>> fd.tl.facet(adata, 4)
+    >>> fd.export(adata, "programmes.gmt")
+    >>> fd.export(fd.get.scores(adata), "scores.csv")
     """
     target = Location.of(path, storage_options)
     if not isinstance(data, pd.DataFrame):

@@ -12,24 +12,29 @@ import anndata as ad
 import pandas as pd
 
 from facet_dask._annotated.matrix import Matrix
-from facet_dask._core.method import check_choice
+from facet_dask._options.docstrings import documented
+from facet_dask._options.option import check_choice
+from facet_dask._options.table import ReadOptions
 from facet_dask._sources.derived import Remapped, Stacked
 from facet_dask._sources.dispatch import lazy_matrix
 from facet_dask._storage.location import Location
-from facet_dask.errors import FacetError, format_list, logger
+from facet_dask.errors import FacetError, format_list, warn
 from facet_dask.io._names import distinct_names
 from facet_dask.io._read import read
 
 Join = Literal["inner", "outer"]
 
 
+@documented
 def read_joint(
     paths: Iterable[str | os.PathLike[str]],
     *,
     join: Join = "inner",
     layer: str | None = None,
     use_raw: bool = False,
-    **options: Any,
+    genome: str | None = None,
+    genes_in: Literal["rows", "columns"] | None = None,
+    storage_options: Mapping[str, Any] | None = None,
 ) -> ad.AnnData:
     """Open several files as one lazy data set, with genes aligned by name.
 
@@ -42,12 +47,27 @@ def read_joint(
         Keep the genes that all files have (`"inner"`), or that any has (`"outer"`, with zeros).
     layer, use_raw
         Which matrix of each file becomes `X`.
-    **options
-        Passed to :func:`read`.
+
+    Returns
+    -------
+    An AnnData of all cells, whose `X` stays in the files.
+
+    Examples
+    --------
+    >>> import facet_dask as fd
+    >>> adata = fd.Simulation(500, 2_000, 4).to_anndata()
+    >>> fd.convert(adata[:200], "a.zarr")
+    >>> fd.convert(adata[200:], "b.zarr")
+    >>> fd.read_joint(["a.zarr", "b.zarr"]).shape
+    (500, 2000)
     """
+    options = ReadOptions.among(locals()).values()
     paths = list(paths)
     names = distinct_names([Location.of(path) for path in paths])
-    parts = {name: read(path, **options) for name, path in zip(names, paths, strict=True)}
+    parts = {
+        name: read(path, **options, storage_options=storage_options)
+        for name, path in zip(names, paths, strict=True)
+    }
     return stack(parts, join=join, layer=layer, use_raw=use_raw)
 
 
@@ -82,7 +102,10 @@ def stack(
                 "species, and name their genes in one way."
             )
         if len(shared) < len(var):
-            logger.warning("Using the %d genes that all files have, of %d.", len(shared), len(var))
+            warn(
+                f"Using the {len(shared):,} genes that all files have, of {len(var):,}.",
+                routine=True,
+            )
         var = var.loc[shared]
     sources = [
         m.source

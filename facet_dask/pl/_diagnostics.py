@@ -10,6 +10,7 @@ from anndata import AnnData
 
 from facet_dask._annotated.results import Result
 from facet_dask._core.components import STABLE
+from facet_dask._options.docstrings import documented
 from facet_dask.errors import FacetError
 from facet_dask.pl._style import (
     BLUE,
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
+@documented
 def variance(
     adata: AnnData,
     *,
@@ -35,13 +37,26 @@ def variance(
     show: bool | None = None,
     save: Save = None,
 ) -> Axes | None:
-    """The share of the selected genes' variance that each programme adds to those before it."""
+    """The share of the selected genes' variance that each programme adds to those before it.
+
+    Returns
+    -------
+    The axes, unless the figure is shown.
+
+    Examples
+    --------
+    >>> import facet_dask as fd
+    >>> adata = fd.Simulation(500, 2_000, 4).to_anndata()
+    >>> fd.tl.facet(adata, 4)
+    >>> ax = fd.pl.variance(adata, show=False)
+    """
     result = Result.of(adata, key)
-    ax = _bars(result, 100 * np.asarray(result.entries["variance_ratio"]), BLUE, ax)
+    ax = _bars(result, 100 * np.asarray(result.variance_ratio), BLUE, ax)
     ax.set_xlabel("Variance added (%)")
     return finish(ax, show, save)
 
 
+@documented
 def stability(
     adata: AnnData,
     *,
@@ -50,11 +65,24 @@ def stability(
     show: bool | None = None,
     save: Save = None,
 ) -> Axes | None:
-    """Each programme's stability, from :func:`facet_dask.tl.stability`. Unstable ones are grey."""
+    """Each programme's stability, from :func:`facet_dask.tl.stability`. Unstable ones are grey.
+
+    Returns
+    -------
+    The axes, unless the figure is shown.
+
+    Examples
+    --------
+    >>> import facet_dask as fd
+    >>> adata = fd.Simulation(500, 2_000, 4).to_anndata()
+    >>> fd.tl.facet(adata, 4)
+    >>> fd.tl.stability(adata, n_refits=4)
+    >>> ax = fd.pl.stability(adata, show=False)
+    """
     result = Result.of(adata, key)
-    if "stability" not in result.entries:
+    if result.stability is None:
         raise FacetError("The result has no stability yet. Run `fd.tl.stability`.")
-    values = np.asarray(result.entries["stability"])
+    values = np.asarray(result.stability)
     ax = _bars(result, values, np.where(values >= STABLE, BLUE, GREY), ax)
     ax.axvline(STABLE, color="black", linestyle=":", linewidth=1)
     ax.set(xlim=(0, 1), xlabel="Stability (cosine between halves)")
@@ -68,6 +96,7 @@ def _bars(result: Result, values: Any, colours: Any, ax: Axes | None) -> Axes:
     return ax
 
 
+@documented
 def convergence(
     adata: AnnData,
     *,
@@ -76,30 +105,64 @@ def convergence(
     show: bool | None = None,
     save: Save = None,
 ) -> list[Axes] | None:
-    """The objective and the residual by iteration, and the genes in each pass, on three `axes`."""
+    """The objective and the residual by iteration, and the genes in each pass, on three `axes`.
+
+    Parameters
+    ----------
+    axes
+        Three axes to draw on. The default is a new figure.
+
+    Returns
+    -------
+    The axes, unless the figure is shown.
+
+    Examples
+    --------
+    >>> import facet_dask as fd
+    >>> adata = fd.Simulation(500, 2_000, 4).to_anndata()
+    >>> fd.tl.facet(adata, 4)
+    >>> axes = fd.pl.convergence(adata, show=False)
+    """
     from matplotlib.ticker import MaxNLocator
 
-    entries = Result.of(adata, key).entries
-    if "trace" not in entries:
+    result = Result.of(adata, key)
+    if result.trace is None or result.identified_at is None:
         raise FacetError(f"The result {key!r} is not from an iterative method, so it has no trace.")
     objective, residual, genes = drawn = panels(1, 3, CONVERGENCE_SIZE, axes)
-    objective.plot(entries["trace"]["objective"], color=BLUE)
+    objective.plot(result.trace["objective"], color=BLUE)
     objective.set(xlabel="Iteration", ylabel="Objective")
-    residual.semilogy(np.maximum(entries["trace"]["residual"], 1e-16), color=BLUE)
-    residual.axvline(entries["identified_at"], color=ORANGE, linestyle=":")
+    residual.semilogy(np.maximum(result.trace["residual"], 1e-16), color=BLUE)
+    residual.axvline(result.identified_at, color=ORANGE, linestyle=":")
     residual.set(xlabel="Iteration", ylabel="Relative residual")
-    residual.set_title(f"Genes settled at {entries['identified_at']}", color=ORANGE, fontsize=9)
-    genes.bar(np.arange(entries["n_passes"]) + 1, entries["genes_per_pass"], color=BLUE)
+    residual.set_title(f"Genes settled at {result.identified_at}", color=ORANGE, fontsize=9)
+    genes.bar(np.arange(result.n_passes) + 1, result.genes_per_pass, color=BLUE)
     genes.set(xlabel="Pass over the cells", ylabel="Genes")
     for ax in drawn:
         ax.xaxis.set_major_locator(MaxNLocator(5, integer=True))
     return finish(drawn, show, save)
 
 
+@documented
 def tuning(
     table: pd.DataFrame, *, show: bool | None = None, save: Save = None
 ) -> list[Axes] | None:
-    """The table of :func:`facet_dask.tl.tune`, with the recommended setting ringed."""
+    """The table of :func:`facet_dask.tl.tune`, with the recommended setting ringed.
+
+    Parameters
+    ----------
+    table
+        What :func:`facet_dask.tl.tune` returned.
+
+    Returns
+    -------
+    The axes, unless the figure is shown.
+
+    Examples
+    --------
+    >>> import facet_dask as fd
+    >>> adata = fd.Simulation(500, 2_000, 4).to_anndata()
+    >>> axes = fd.pl.tuning(fd.tl.tune(adata, [2, 4]), show=False)
+    """
     measures = {
         "heldout_variance": ("Held-out variance (%)", 100),
         "stability": ("Mean stability", 1),

@@ -11,6 +11,7 @@ from anndata import AnnData
 
 from facet_dask._annotated.columns import column
 from facet_dask._annotated.results import Result, ranked_rows
+from facet_dask._options.docstrings import documented
 from facet_dask.errors import FacetError
 from facet_dask.pl._style import (
     BLUE,
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
+@documented
 def loadings(
     adata: AnnData,
     components: int | str | Iterable[int | str] | None = None,
@@ -38,15 +40,34 @@ def loadings(
     show: bool | None = None,
     save: Save = None,
 ) -> list[Axes] | None:
-    """The strongest genes of each programme, or of those given by number or name."""
+    """The strongest genes of each programme, or of those given by number or name.
+
+    Parameters
+    ----------
+    n_genes
+        How many genes to show for each programme.
+    ncols
+        How many panels stand side by side.
+
+    Returns
+    -------
+    The axes, unless the figure is shown.
+
+    Examples
+    --------
+    >>> import facet_dask as fd
+    >>> adata = fd.Simulation(500, 2_000, 4).to_anndata()
+    >>> fd.tl.facet(adata, 4)
+    >>> axes = fd.pl.loadings(adata, [0, 1], show=False)
+    """
     result = Result.of(adata, key)
-    chosen, symbols = result.components(components), result.labels("symbols")
+    chosen, symbols = result.components(components), result.model.symbols
     ncols = min(ncols, len(chosen))
     nrows = -(-len(chosen) // ncols)
     axes = panels(nrows, ncols, (2.5 * ncols, (0.17 * n_genes + 0.7) * nrows))
     for ax, component in zip(axes, chosen, strict=False):
-        rows = ranked_rows(result.loadings[:, component])[:n_genes]
-        values = result.loadings[rows, component]
+        rows = ranked_rows(result.model.loadings[:, component])[:n_genes]
+        values = result.model.loadings[rows, component]
         ax.barh(range(len(rows)), values, color=np.where(values > 0, BLUE, ORANGE))
         name_rows(ax, symbols[rows] if len(rows) else ["(empty)"])
         ax.tick_params(axis="x", labelsize=8)
@@ -60,6 +81,7 @@ def loadings(
     return finish(axes[: len(chosen)], show, save)
 
 
+@documented
 def heatmap(
     adata: AnnData,
     groupby: str,
@@ -69,7 +91,24 @@ def heatmap(
     show: bool | None = None,
     save: Save = None,
 ) -> Axes | None:
-    """Each programme's mean score in each group of an `obs` column, in standard deviations."""
+    """Each programme's mean score in each group of an `obs` column, in standard deviations.
+
+    Parameters
+    ----------
+    groupby
+        An `obs` column of labels.
+
+    Returns
+    -------
+    The axes, unless the figure is shown.
+
+    Examples
+    --------
+    >>> import facet_dask as fd
+    >>> adata = fd.Simulation(500, 2_000, 4).to_anndata()
+    >>> fd.tl.facet(adata, 4)
+    >>> ax = fd.pl.heatmap(adata, "cell_type", show=False)
+    """
     result = Result.of(adata, key)
     groups = pd.Categorical(column(adata.obs, groupby, "groupby")).remove_unused_categories()
     if not 0 < len(groups.categories) <= MAX_GROUPS:
@@ -104,15 +143,36 @@ def heatmap(
     return finish(ax, show, save)
 
 
+@documented
 def embedding(
     adata: AnnData,
     components: int | str | Iterable[int | str] | None = None,
     *,
     basis: str = "umap",
     key: str = "facet",
-    **options: Any,
+    show: bool | None = None,
+    **scatter_options: Any,
 ) -> Any:
-    """Colour a UMAP, or another `basis`, by programme. Options go to `scanpy.pl.embedding`."""
+    """Colour a UMAP, or another `basis`, by programme.
+
+    Parameters
+    ----------
+    basis
+        The embedding in `obsm`, with or without its `X_`.
+    **scatter_options
+        Any further keywords of :func:`scanpy.pl.embedding`, which draws it.
+
+    Returns
+    -------
+    The axes, unless the figure is shown.
+
+    Examples
+    --------
+    >>> import facet_dask as fd
+    >>> adata = fd.Simulation(500, 2_000, 4).to_anndata()
+    >>> fd.tl.facet(adata, 4)
+    >>> axes = fd.pl.embedding(adata, [0, 1], basis="facet", show=False)
+    """
     import scanpy
 
     result = Result.of(adata, key)
@@ -123,4 +183,4 @@ def embedding(
     names = plain(result.names[chosen])
     scores = pd.DataFrame(result.scores[:, chosen], np.arange(adata.n_obs).astype(str), names)
     view = AnnData(obs=scores, obsm={slot: np.asarray(adata.obsm[slot])})
-    return scanpy.pl.embedding(view, basis, color=names, **options)
+    return scanpy.pl.embedding(view, basis, color=names, show=show, **scatter_options)

@@ -12,21 +12,20 @@ from anndata import AnnData
 from facet_dask._annotated.genes import gene_names, symbols
 from facet_dask._annotated.matrix import Matrix
 from facet_dask._annotated.results import Result
-from facet_dask._annotated.scales import Scale
 from facet_dask._engine.design import Design, Term
 from facet_dask._engine.job import Cells
 from facet_dask._engine.memory import MemoryEstimate
-from facet_dask._engine.plan import Resources
 from facet_dask._kernels.expression import Expression, Transform
-from facet_dask._pipeline.preprocess import peek
+from facet_dask._options.docstrings import documented
+from facet_dask._options.table import Resources
+from facet_dask._pipeline.statistics import peek
 from facet_dask._pipeline.sweeps import CorrelationSweep
-from facet_dask._pipeline.value_kinds import LINEAR_KINDS
-from facet_dask.errors import warn
 
 if TYPE_CHECKING:
     from distributed import Client
 
 
+@documented
 def correlate(
     adata: AnnData,
     *,
@@ -43,15 +42,19 @@ def correlate(
     ----------
     adata
         Data with a result, and its matrix.
-    key
-        The result's key in `uns`.
-    client, memory_limit
-        As in :func:`facet`.
 
     Returns
     -------
     A row per gene: `symbol`, `selected`, `detection_rate`, and a column of Pearson correlations
     per programme. A constant gene has correlation zero. Scaled values have no detection rate.
+
+    Examples
+    --------
+    >>> import facet_dask as fd
+    >>> adata = fd.Simulation(500, 2_000, 4).to_anndata()
+    >>> fd.tl.facet(adata, 4)
+    >>> fd.tl.correlate(adata).shape
+    (2000, 7)
     """
     result = Result.of(adata, key)
     read = result.reading
@@ -64,18 +67,18 @@ def correlate(
         Expression(), n_genes, np.arange(n_genes), np.zeros(n_genes), np.ones(n_genes)
     )
     sweep = CorrelationSweep(unscaled, design.width)
-    demand = replace(
+    needs = replace(
         MemoryEstimate.of_scores(n_cells, design.width), partial=sweep.nbytes, once=True
     )
     data = matrix.dataset(adata, Cells(design=design))
-    with data.engine(demand, Resources(client, memory_limit)) as engine:
+    with data.engine(needs, Resources(client=client, memory_limit=memory_limit)) as engine:
         # scanpy works in place, so the matrix may be at another stage than when it was scored.
-        kind, fitted = peek(engine, for_counts=bool(read["normalize"])).kind, Scale.of(result)
-        if kind in LINEAR_KINDS and (read["normalize"] or fitted.kind not in LINEAR_KINDS):
-            sweep = replace(sweep, transform=replace(unscaled, expression=fitted.logarithm))
-            for concern in fitted.totals_concerns(n_genes):
-                warn(concern)
-        sums = engine.run(sweep)
+        found, fitted = peek(engine, for_counts=bool(read["normalize"])), result.model.normaliser
+        applied = fitted.for_same_cells(found.kind, read["normalize"])
+        if applied.takes_counts:
+            fitted.warn_about(found, n_genes, applied)
+        expressed = replace(unscaled, expression=applied.expression)
+        sums = engine.run(replace(sweep, transform=expressed))
 
     spread = sums["squares"] - sums["design"][:, 0] ** 2 / n_cells
     spread[spread <= 1e-12 * sums["squares"]] = np.inf
@@ -83,10 +86,10 @@ def correlate(
     scale = np.outer(np.sqrt(spread), np.where(norms > 0, norms, np.inf))
     index = pd.Index(matrix.var.index, name="gene")
     table = pd.DataFrame(sums["design"][:, 1 : design.width] / scale, index, list(result.names))
-    selected = gene_names(matrix.var).isin(result.entries["genes"])
+    selected = gene_names(matrix.var).isin(result.genes)
     if not selected.any():  # The genes have been renamed.
-        selected = symbols(matrix.var).isin(result.entries["symbols"])
-    detected = sums["detected"] / (np.nan if kind == "scaled" else n_cells)
+        selected = symbols(matrix.var).isin(result.symbols)
+    detected = sums["detected"] / (np.nan if found.kind == "scaled" else n_cells)
     table.insert(0, "symbol", symbols(matrix.var).to_numpy(), allow_duplicates=True)
     table.insert(1, "selected", selected, allow_duplicates=True)
     table.insert(2, "detection_rate", detected, allow_duplicates=True)

@@ -9,20 +9,31 @@ from anndata import AnnData
 from facet_dask._annotated.columns import text
 from facet_dask._annotated.results import Result
 from facet_dask._annotated.storing import amend
+from facet_dask._options.docstrings import documented
 from facet_dask.errors import FacetError, format_list
 
 
+@documented
 def rename(adata: AnnData, names: Mapping[int | str, str], *, key: str = "facet") -> None:
     """Replace programme names, which tables, plots, reports and projections then use.
 
     Parameters
     ----------
-    adata
-        Data with a result.
     names
         New names, by component number or by present name.
-    key
-        The result's key in `uns`.
+
+    Returns
+    -------
+    Nothing. It changes `uns[key]["names"]`.
+
+    Examples
+    --------
+    >>> import facet_dask as fd
+    >>> adata = fd.Simulation(500, 2_000, 4).to_anndata()
+    >>> fd.tl.facet(adata, 4)
+    >>> fd.tl.rename(adata, {0: "B cell"})
+    >>> fd.get.scores(adata).columns[0]
+    'B cell'
     """
     result = Result.of(adata, key)
     updated = list(result.names)
@@ -31,4 +42,4 @@ def rename(adata: AnnData, names: Mapping[int | str, str], *, key: str = "facet"
         updated[component] = str(name)
     if repeated := {name for name in updated if updated.count(name) > 1}:
         raise FacetError(f"Programme names must differ, but {format_list(repeated)} would repeat.")
-    amend(adata, key, names=text(updated))
+    amend(result, names=text(updated))

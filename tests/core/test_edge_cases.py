@@ -8,7 +8,13 @@ from support import any_concerns, simulated
 import facet_dask as fd
 from facet_dask._core.components import signs
 from facet_dask._core.geometry import Vectors, polar
-from facet_dask._core.penalties import FixedSupport, Objective, SoftThreshold, TopK
+from facet_dask._core.penalties import (
+    FixedSupport,
+    Objective,
+    SoftThreshold,
+    SummedSoftThreshold,
+    TopK,
+)
 
 
 def explicit(matrix):
@@ -22,16 +28,14 @@ def test_an_entry_at_the_threshold_is_inactive():
 
 
 def test_a_vector_below_the_threshold_has_zero_loading_and_value():
-    point = Objective(SoftThreshold(np.array([2.0])), np.ones(1), squared=False).at(
-        explicit([[1], [0]])
-    )
+    point = Objective(SummedSoftThreshold(np.array([2.0])), np.ones(1)).at(explicit([[1], [0]]))
     assert point.value == 0
     assert not point.gradient_coef.any()
 
 
 def test_the_refit_masks_before_it_normalises():
     mask = FixedSupport(np.array([[True], [True], [False]]))
-    point = Objective(mask, np.ones(1), squared=False).at(explicit([[3], [4], [12]]))
+    point = Objective(mask, np.ones(1)).at(explicit([[3], [4], [12]]))
     np.testing.assert_allclose(point.gradient_coef.ravel(), [0.6, 0.8, 0])
 
 

@@ -35,7 +35,8 @@ def test_gradient_matches_finite_differences(seed, model, weights):
     a, rng = scaled(reference.planted(seed)), np.random.default_rng(seed)
     x = reference.polar(a @ rng.standard_normal((40, 3)))
     move, (level,) = rng.standard_normal(x.shape), sparsity(model).values()
-    objective = Method(n_comps=3, model=model, weights=weights, **sparsity(model)).objective(3)
+    sizes = {name.replace("n_nonzero", "genes_per_comp"): v for name, v in sparsity(model).items()}
+    objective = Method(n_comps=3, model=model, weights=weights, **sizes).objective(3)
     point = objective.at(Vectors(np.linalg.pinv(a) @ x, a.T @ x))
 
     def value(step):

@@ -19,13 +19,14 @@ from support import SMALL, assert_same_fit, fitted, simulated, with_matrix, writ
 from threadpoolctl import threadpool_info
 
 import facet_dask as fd
+from facet_dask._annotated import fitting
 from facet_dask._engine import plan
 from facet_dask._engine.cache import CacheBudget
 from facet_dask._engine.engine import Engine
 from facet_dask._engine.graph import Tree, share
 from facet_dask._kernels import gram, packing, products
 from facet_dask._kernels.block import from_matrix
-from facet_dask._pipeline import dataset, fit
+from facet_dask._pipeline import dataset
 from facet_dask._pipeline.sweeps import GramSweep, StatisticsSweep
 from facet_dask._sources import stored
 from facet_dask._storage.location import Location
@@ -214,8 +215,8 @@ def test_scratch_files_go_away(counts, ending, budget, monkeypatch, tmp_path):
             raise ending
         return decompose(*arguments)
 
-    decompose = fit.decompose
-    monkeypatch.setattr("facet_dask._pipeline.fit.decompose", solve)
+    decompose = fitting.decompose
+    monkeypatch.setattr("facet_dask._annotated.fitting.decompose", solve)
     budget(scratch=10**8)
     with dask.config.set({"temporary-directory": str(scratch)}):
         if ending:

@@ -104,7 +104,7 @@ def test_logged_data_never_get_a_second_logarithm(counts, expected, caplog):
         fitted(adata, normalize=True)
     with caplog.at_level(logging.INFO, "facet_dask"):
         assert_same_fit(fitted(adata), expected)
-    assert "as they are" in caplog.text
+    assert "as they were" in caplog.text
     assert (
         adata.uns["facet"]["params"]["normalize"],
         expected.uns["facet"]["params"]["normalize"],
