@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN = $(VENV)/bin
 INSTALL ?= $(BIN)/python -m pip install
 
-.PHONY: demo test lint docs benchmark reproduce
+.PHONY: demo test lint docs benchmark quality reproduce
 
 demo: $(VENV)/.with-cluster
 	$(BIN)/facet-dask demo -o output/demo.h5ad --report output/demo.html
@@ -23,6 +23,9 @@ docs: $(VENV)/.with-docs
 
 benchmark: $(VENV)/.with-benchmarks
 	$(BIN)/python pipelines/benchmarks/run.py $(ARGS)
+
+quality: $(VENV)/.with-benchmarks
+	$(BIN)/python pipelines/quality/run.py $(ARGS)
 
 reproduce: $(VENV)/.with-reproductions
 	$(BIN)/python pipelines/reproductions/run.py $(ARGS)

@@ -1,0 +1,16 @@
+from . import get as get
+from . import pl as pl
+from . import pp as pp
+from . import tl as tl
+from ._report import write_report as write_report
+from ._simulation import Simulation as Simulation
+from ._version import __version__ as __version__
+from .errors import FacetError as FacetError
+from .errors import FacetWarning as FacetWarning
+from .estimators import ASPCA as ASPCA
+from .estimators import Facet as Facet
+from .io import convert as convert
+from .io import export as export
+from .io import read as read
+from .io import read_joint as read_joint
+from .io import write as write
