@@ -15,8 +15,8 @@ from anndata import AnnData
 from numpy.typing import NDArray
 from scipy import sparse
 
-from facet_dask._core.method import check_count, check_positive
 from facet_dask._engine.plan import local_threads
+from facet_dask._options.option import check_count, check_positive
 from facet_dask._storage.location import Location
 from facet_dask.errors import FacetError
 from facet_dask.io._convert import write_store
