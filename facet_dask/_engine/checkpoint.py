@@ -21,7 +21,7 @@ import numpy as np
 from facet_dask._engine.job import Job
 from facet_dask._engine.sweep import Partial, Sweep
 from facet_dask._version import __version__
-from facet_dask.errors import FacetError, logger
+from facet_dask.errors import FacetError, logger, warn
 
 _WORTH_KEEPING_SECONDS = 30
 
@@ -53,7 +53,9 @@ class Checkpoint:
             self._folder.mkdir(parents=True, exist_ok=True)
             np.savez(path, **partial)
         except OSError as error:  # The fit itself can still succeed.
-            logger.warning("No checkpoint was written: %s", error)
+            with suppress(OSError):
+                path.unlink()
+            warn(f"No checkpoint was written: {error.strerror or error}.", routine=True)
 
 
 def digest(value: object) -> str:

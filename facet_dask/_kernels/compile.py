@@ -5,7 +5,8 @@ from __future__ import annotations
 import hashlib
 import inspect
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from pickle import UnpicklingError
@@ -84,11 +85,23 @@ def _announce(outlook: str) -> None:
 def _blas() -> Any:
     import scipy.linalg  # noqa: F401  SciPy has its own BLAS, which must be loaded to be found.
 
-    return ThreadpoolController()
+    return ThreadpoolController().select(user_api="blas")
+
+
+@contextmanager
+def kernel_scope() -> Iterator[None]:
+    """Hold BLAS to one thread. Its thread count changes the bits, and Dask fills the cores."""
+    # Some builds of BLAS have one limit for the process, and others one for each thread.
+    with _process_settings(), _blas().limit(limits=1):
+        yield
 
 
 @process_wide
-def kernel_scope() -> Iterator[None]:
-    """Hold BLAS to one thread. Its thread count changes the bits, and Dask fills the cores."""
-    with _blas().limit(limits=1, user_api="blas"), reusing_memory():
-        yield
+def _process_settings() -> Iterator[None]:
+    """Only the thread that set OpenBLAS's limit may lift it, so one thread is kept for both."""
+    with ThreadPoolExecutor(1) as keeper, reusing_memory():
+        limit = keeper.submit(_blas().limit, limits=1).result()
+        try:
+            yield
+        finally:
+            keeper.submit(limit.restore_original_limits).result()

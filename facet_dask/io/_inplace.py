@@ -15,7 +15,7 @@ from typing import Any
 import anndata as ad
 import h5py
 
-from facet_dask._annotated.results import Result, slot_of
+from facet_dask._annotated.results import Result
 from facet_dask._storage.atomic import swap_folder, writing
 from facet_dask._storage.location import Location
 from facet_dask._storage.scratch import scratch_folder
@@ -50,12 +50,8 @@ def add_results(adata: ad.AnnData, keys: Iterable[str], target: Location) -> Non
                     f"{target} has other {axis}_names than these data, or another order. Write "
                     "the results to a new file."
                 )
-    results = {key: Result.of(adata, key) for key in keys}
-    elements: Elements = {
-        "obsm": {result.entries["scores_key"]: result.scores for result in results.values()},
-        "varm": {key: slot_of(adata, "varm", key) for key in results},
-        "uns": {key: result.entries for key, result in results.items()},
-    }
+    parts = [Result.of(adata, key).slots() for key in keys]
+    elements = {slot: {k: v for part in parts for k, v in part[slot].items()} for slot in _SLOTS}
     with writing(target):
         (_add_to_zarr if target.is_zarr else _add_to_hdf5)(target, elements)
 

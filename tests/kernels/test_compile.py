@@ -5,11 +5,13 @@ import os
 import shutil
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numba
 import numpy as np
 import pytest
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import facet_dask
 from facet_dask._kernels import compile, simd
@@ -113,3 +115,25 @@ def test_a_kernel_runs_though_it_cannot_be_saved(new_kernel, tmp_path, monkeypat
     monkeypatch.setattr(os, "replace", full_disk)
     assert applied(new_kernel()) == (6, False)
     assert not list(tmp_path.rglob("*.nbc*"))
+
+
+def test_blas_gets_its_threads_back_when_the_first_fit_in_is_not_the_last_out():
+    def blas_threads():
+        return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
+
+    def set_from_a_passing_thread(limits):
+        with ThreadPoolExecutor(1) as thread:
+            thread.submit(threadpool_limits, limits, "blas").result()
+
+    compile._blas()
+    before, first, second = blas_threads(), compile.kernel_scope(), compile.kernel_scope()
+    set_from_a_passing_thread(2)
+    with ThreadPoolExecutor(1) as one, ThreadPoolExecutor(1) as other:
+        one.submit(first.__enter__).result()
+        other.submit(second.__enter__).result()
+        one.submit(first.__exit__, None, None, None).result()
+        during = other.submit(blas_threads).result()
+        other.submit(second.__exit__, None, None, None).result()
+        after = blas_threads()
+    set_from_a_passing_thread(max(before))
+    assert (during, after) == ({1}, {2})
