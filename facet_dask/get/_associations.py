@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from anndata import AnnData
+from scipy import special
 
 from facet_dask._annotated.columns import column, is_numeric
 from facet_dask._annotated.results import Result
@@ -15,10 +17,19 @@ from facet_dask._options.docstrings import documented
 from facet_dask._options.option import as_names
 from facet_dask.errors import FacetError
 
+# A column explains a programme if, beyond chance, it accounts for this share of its variance, or
+# one of its groups stands this far from the other cells in AUROC.
+_EXPLAINED_SHARE, _DISTINCT_AUROC, _CHANCE = 0.05, 0.3, 1e-3
+# Where some groups are high, the rest are below average. That alone is not a programme shut down.
+_FALL_OVER_RISE = 1.5
+
 
 @documented
 def associations(adata: AnnData, obs: str | Iterable[str], *, key: str = "facet") -> pd.DataFrame:
-    """Compare each programme's scores with `obs` columns, less missing and infinite values.
+    """Describe each programme's activity by `obs` columns, less missing and infinite values.
+
+    It describes these cells, and tests nothing. To ask whether a condition changes a programme
+    across donors, use :func:`facet_dask.tl.compare`.
 
     Parameters
     ----------
@@ -39,10 +50,53 @@ def associations(adata: AnnData, obs: str | Iterable[str], *, key: str = "facet"
     >>> len(fd.get.associations(adata, "cell_type"))  # Four programmes in four types.
     16
     """
-    result, tables = Result.of(adata, key), []
-    all_scores = result.scores
-    for name in as_names(obs):
-        values = column(adata.obs, name, "obs")
+    order = ["component", "name", "column", "group", "n_cells", "mean_score", "auroc", "r2"]
+    return _associations(Result.of(adata, key), as_names(obs)).reindex(columns=order)
+
+
+def explanations(result: Result, columns: list[str]) -> pd.DataFrame:
+    """A row for each programme, with each column's `r2_<column>`, and what explains it best.
+
+    That is `explained_by`, its `top_group`, the `direction` ("up" or "down") of that group or of a
+    numeric column, and the group's `auroc`. They are empty if no column explains the programme.
+    """
+    rows = []
+    for _, found in _associations(result, columns).groupby("component"):
+        by_column = dict(list(found.groupby("column", sort=False)))
+        row = {f"r2_{name}": groups["r2"].iloc[0] for name, groups in by_column.items()}
+        row |= {"explained_by": "", "top_group": "", "direction": "", "auroc": np.nan}
+        candidates = filter(None, map(_explanation, by_column.values()))
+        rows.append(row | max(candidates, key=lambda pair: pair[0], default=(0, {}))[1])
+    return pd.DataFrame(rows).rename_axis("component")
+
+
+def _explanation(groups: pd.DataFrame) -> tuple[float, dict[str, Any]] | None:
+    """The share of one programme that one column explains beyond chance, and how it does so."""
+    sizes, shifts, r2 = groups["n_cells"].to_numpy(), groups["shift"].to_numpy(), groups["r2"].max()
+    terms = max(len(groups) - 1, 1)
+    if (free := sizes.sum() - terms - 1) < 1 or r2 == 0:
+        return None
+    share = r2 - (1 - r2) * terms / free
+    # A small group's mean strays by chance, so each is taken at the least that it is likely to be.
+    chance = -special.ndtri(_CHANCE / len(groups))
+    certain = np.abs(shifts) - chance * np.sqrt((1 - share) * (1 / sizes - 1 / sizes.sum()))
+    top = groups.iloc[np.argmax(np.where(shifts < 0, certain / _FALL_OVER_RISE, certain))]
+    is_broad = share >= _EXPLAINED_SHARE and special.betainc(free / 2, terms / 2, 1 - r2) < _CHANCE
+    if not is_broad and not (certain.max() > 0 and abs(top["auroc"] - 0.5) >= _DISTINCT_AUROC):
+        return None
+    return share, {
+        "explained_by": top["column"],
+        "top_group": top["group"],
+        "direction": "up" if top["shift"] > 0 else "down",
+        "auroc": top["auroc"],
+    }
+
+
+def _associations(result: Result, columns: list[str]) -> pd.DataFrame:
+    """The table of `associations`, with each group's `shift` from the mean, in deviations."""
+    tables, all_scores = [], result.scores
+    for name in dict.fromkeys(columns):
+        values = column(result.adata.obs, name, "obs")
         known = (values.notna() & ~values.isin([np.inf, -np.inf])).to_numpy()
         if not known.any():
             raise FacetError(f"The column {name!r} has no values. Choose another.")
@@ -59,20 +113,21 @@ def associations(adata: AnnData, obs: str | Iterable[str], *, key: str = "facet"
             tables.append(found.assign(component=component, name=programme, column=name))
     if not tables:
         raise FacetError("`obs` must name at least one column.")
-    order = ["component", "name", "column", "group", "n_cells", "mean_score", "auroc", "r2"]
-    return pd.concat(tables, ignore_index=True).reindex(columns=order)
+    return pd.concat(tables, ignore_index=True)
 
 
 def _with_numbers(scores: Floats, values: pd.Series) -> pd.DataFrame:
     (score_variance, shared), (_, variance) = np.cov(scores, values.to_numpy(np.float64), ddof=0)
-    r2 = shared**2 / (score_variance * variance) if score_variance * variance > 0 else 0.0
-    return pd.DataFrame({"group": [""], "n_cells": len(scores), "r2": r2})
+    correlation = shared / np.sqrt(score_variance * variance or np.inf)
+    row = {"n_cells": len(scores), "shift": correlation, "auroc": np.nan, "r2": correlation**2}
+    return pd.DataFrame({"group": [""], **row})
 
 
 def _with_groups(scores: Floats, labels: pd.Series) -> pd.DataFrame:
     codes = labels.cat.codes.to_numpy()
     sizes = np.bincount(codes)
-    means, total = np.bincount(codes, scores) / sizes, scores.var() * len(scores)
+    means = np.bincount(codes, scores) / sizes
+    shifts = (means - scores.mean()) / (scores.std() or np.inf)
     # The Mann-Whitney statistic, from one ranking for all groups.
     mean_ranks = np.bincount(codes, pd.Series(scores).rank().to_numpy()) / sizes
     others = np.where(sizes < len(scores), len(scores) - sizes, np.nan)
@@ -82,6 +137,7 @@ def _with_groups(scores: Floats, labels: pd.Series) -> pd.DataFrame:
             "n_cells": sizes,
             "mean_score": means,
             "auroc": (mean_ranks - (sizes + 1) / 2) / others,
-            "r2": sizes @ (means - scores.mean()) ** 2 / total if total > 0 else 0.0,
+            "shift": shifts,
+            "r2": min(sizes @ shifts**2 / len(scores), 1),
         }
     )
