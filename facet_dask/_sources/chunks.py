@@ -36,11 +36,12 @@ class ChunkReader(ABC):
         self.size, self._chunk = array.shape[0], (array.chunks or (1,))[0]
         self._held_from, self._held = 0, np.empty(0, array.dtype)
 
-    def read(self, start: int, stop: int) -> NDArray[Any]:
+    def read(self, start: int, stop: int, *, ahead: bool = True) -> NDArray[Any]:
+        """The values in a range. `ahead` says that the following ones will be wanted too."""
         held = self._held[start - self._held_from :] if start >= self._held_from else self._held[:0]
         if len(held) < stop - start:
             origin = start if len(held) else start - start % self._chunk
-            end = min(stop + self._location.remote * _REMOTE_READ_AHEAD, self.size)
+            end = min(stop + (ahead and self._location.remote) * _REMOTE_READ_AHEAD, self.size)
             chunks = range((origin + len(held)) // self._chunk, -(-end // self._chunk))
             buffer = np.empty(chunks.stop * self._chunk - origin, self._array.dtype)
             buffer[: len(held)] = held
@@ -117,7 +118,8 @@ class ZarrReader(ChunkReader):
         self._tables: dict[int, NDArray[np.uint64]] = {}
 
     def _decode(self, chunks: range, out: NDArray[Any]) -> None:
-        for chunk, stored, row in zip(chunks, self._fetch(chunks), out, strict=True):
+        fetched = self._fetch([self._locate(chunk) for chunk in chunks])
+        for chunk, stored, row in zip(chunks, fetched, out, strict=True):
             if stored is None:
                 row[:] = fill = self._array.fill_value or 0
                 if not self._may_be_filled(self._span(range(chunk, chunk + 1)), fill):
@@ -129,9 +131,16 @@ class ZarrReader(ChunkReader):
             span = self._span(chunks)
             out.reshape(-1)[: span.stop - span.start] = self._array[span]
 
-    def _fetch(self, chunks: range) -> list[Any]:
-        """Each chunk's stored bytes, or None if it is absent."""
-        places = [self._locate(chunk) for chunk in chunks]
+    def absent_chunks(self) -> list[int]:
+        chunks = range(-(-self.size // self._chunk))
+        # A shard's table tells, and of a chunk with a file of its own the first byte does.
+        found = [self._locate(chunk) for chunk in chunks]
+        if self._array.shards is None:
+            found = self._fetch([place and (place[0], 0, 1) for place in found])
+        return [chunk for chunk, item in enumerate(found) if item is None]
+
+    def _fetch(self, places: list[Any]) -> list[Any]:
+        """The stored bytes at each place, or None if they are absent."""
         present = [place for place in places if place is not None]
         paths, starts, stops = ([place[part] for place in present] for part in range(3))
         stored = self._fs.cat_ranges(paths, starts, stops, on_error="return") if paths else []
@@ -156,7 +165,6 @@ class ZarrReader(ChunkReader):
         layout = self._array.metadata.codecs[0].to_dict()["configuration"]
         checked = any(codec["name"] == "crc32c" for codec in layout["index_codecs"])
         length, at_start = 16 * self._per_file + 4 * checked, layout["index_location"] == "start"
-        # Not through the file's size: over HTTP, any failure to get that reads as "not found".
         span = {"start": 0, "end": length} if at_start else {"start": -length}
         try:
             stored = self._fs.cat_file(path, **span)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from copy import copy
@@ -82,7 +83,7 @@ class Remapped(Stacked):
 
     def fingerprint(self) -> str | None:
         inner = super().fingerprint()
-        return inner and inner + self._targets.tobytes().hex()
+        return inner and inner + hashlib.sha256(self._targets.data).hexdigest()
 
     def _convert(self, block: Block, first_row: int) -> Block:
         columns, narrow = self._targets[block.indices], index_dtype(self.shape[1])
@@ -107,10 +108,17 @@ class Rotated(Stacked):
     def n_values(self) -> int:
         return self.shape[0] * self.shape[1]
 
+    def _stored(self, values: int) -> int:
+        """The result is dense, so a sparse source must give fewer rows at a time."""
+        return max(values * self.inputs[0].n_values // self.n_values, 1)
+
     def edges(self, values: int) -> Indices:
-        # The result is dense, so a sparse source must give fewer rows at a time.
-        (source,) = self.inputs
-        return source.edges(max(values * source.n_values // self.n_values, 1))
+        return super().edges(self._stored(values))
+
+    @contextmanager
+    def by_rows(self, values: int, threads: int) -> Iterator[Source]:
+        with super().by_rows(self._stored(values), threads) as rows:
+            yield rows
 
     def fingerprint(self) -> None:
         return None

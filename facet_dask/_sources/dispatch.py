@@ -2,23 +2,27 @@
 
 from __future__ import annotations
 
+import math
 import os
 import sys
 import uuid
 from collections.abc import Iterator
+from copy import copy
+from dataclasses import replace
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from dask.blockwise import Blockwise
-from dask.highlevelgraph import MaterializedLayer
+from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
 from scipy import sparse
 
 from facet_dask._sources.anndata_internals import LAZY_READER, lazy_reader_origin
 from facet_dask._sources.resident import DaskRows, DenseSource, ResidentCsr, ResidentDense
 from facet_dask._sources.source import Source, block_values
-from facet_dask._sources.stored import stored_matrix
+from facet_dask._sources.stored import StoredCsr, rewritten, stored_matrix
 from facet_dask._sources.transposed import Transposed
 from facet_dask._storage.location import Location
 from facet_dask.errors import FacetError
@@ -84,6 +88,8 @@ def _read_chunk(source: Source, start: int, stop: int) -> Any:
     if isinstance(source, DenseSource):
         with source.tiles() as tile:
             return tile(slice(start, stop), slice(None)).astype(dtype, copy=False)
+    if isinstance(source, StoredCsr):
+        return source.as_stored(start, stop)
     values = block_values(source.shape[1])
     with source.by_rows(values, 1) as rows, rows.open() as read:
         spans = [(start, stop)] if source.has_rows else pairwise(rows.edges(values).tolist())
@@ -100,17 +106,65 @@ def _from_dask(array: Any) -> Source:
         return as_source(layer[f"source-{array.name}"])
     # Reading an untouched array of anndata's ourselves is faster, and finds missing chunks.
     if array.name.startswith(LAZY_READER):
-        for holder, element in filter(None, map(lazy_reader_origin, _held_by(layer))):
-            if location := location_of(holder):
-                with location.open() as root:
-                    return stored_matrix(location, root[element])
+        for source in filter(None, map(_behind_reader, _held_by(layer))):
+            if source.shape != array.shape:
+                raise rewritten(*source.locations())
+            return source
     if np.isnan(array.shape).any():
         raise FacetError("The Dask array's shape is unknown. Call `compute_chunk_sizes()` on it.")
     # However little of them the array keeps, it computes their chunks whole.
-    upstream = max((_LAZY_BYTES * min(s.n_values, _lazy_values(s)) for s in beneath), default=0)
+    needs = [_LAZY_BYTES * min(s.n_values, _lazy_values(s)) for s in beneath]
+    layers = dict(array.dask.layers)
+    for name, layer in layers.items():
+        layers[name], stored = _with_our_reader(layer)
+        beneath += filter(None, [stored])
+        needs.append(_chunk_bytes(layer, stored))
+    graph = HighLevelGraph(layers, array.dask.dependencies)
+    array = type(array)(graph, array.name, array.chunks, meta=array)
     if array.numblocks[0] == 1 and array.numblocks[1] > 1:
-        return Transposed(DaskRows(array.T, upstream, beneath))
-    return DaskRows(array, upstream, beneath)
+        return Transposed(DaskRows(array.T, max(needs), beneath))
+    return DaskRows(array, max(needs), beneath)
+
+
+def _behind_reader(task: Any) -> Source | None:
+    """The matrix that a task of `read_lazy` reads, if we can open it too."""
+    holder, name = lazy_reader_origin(task) or (None, "")
+    if (location := location_of(holder)) is None:
+        return None
+    with location.open() as root:
+        element = location.attempt(lambda: root[name], name)
+        return stored_matrix(location, element) if getattr(element, "ndim", 2) == 2 else None
+
+
+def _with_our_reader(layer: Any) -> tuple[Any, Source | None]:
+    """A layer of `read_lazy` changed to find missing chunks, and its source; or else as it is."""
+    for position, (task, index) in enumerate(layer.indices if isinstance(layer, Blockwise) else ()):
+        if (stored := _behind_reader(task)) is None:
+            continue
+        if not isinstance(stored, DenseSource):
+            # Operators mean different things for SciPy's matrices and its arrays.
+            container = type(task(block_info={None: {"array-location": [(0, 0), (0, 0)]}}))
+            ours = partial(_read_located_chunk, stored, container), index
+            layer = copy(layer)
+            layer.indices = (*layer.indices[:position], ours, *layer.indices[position + 1 :])
+            vars(layer).pop("_cached_dict", None)  # Dask keeps the tasks that it has listed.
+        return layer, stored
+    return layer, None
+
+
+def _read_located_chunk(source: Source, container: type, block_info: Any) -> Any:
+    rows, columns = block_info[None]["array-location"]
+    return container(_read_chunk(source, *(columns if isinstance(source, Transposed) else rows)))
+
+
+def _chunk_bytes(layer: Any, stored: Source | None) -> int:
+    """The memory to compute a layer's largest chunk, as far as that is known beforehand."""
+    facts = layer.collection_annotations or {}
+    size = math.prod(facts.get("chunksize", [0]))
+    if stored and not isinstance(stored, DenseSource):
+        return int(_LAZY_BYTES * stored.n_values * size / max(math.prod(stored.shape), 1))
+    is_dense = facts.get("chunk_type") == "numpy.ndarray" and not math.isnan(size)
+    return int(2 * size * facts["dtype"].itemsize) if is_dense else 0
 
 
 def files_behind(array: Array) -> Iterator[Location]:
@@ -134,19 +188,38 @@ def _held_by(layer: Any) -> list[Any]:
 
 
 def location_of(element: Any) -> Location | None:
-    """Where a path or an open h5py or Zarr object can be opened again, if in a local file."""
+    """Where a path or an open h5py or Zarr object can be opened again, if anywhere."""
     if isinstance(element, Path):
         return Location.of(element)
     h5py, zarr = sys.modules.get("h5py"), sys.modules.get("zarr")
-    if h5py and isinstance(element, h5py.HLObject) and element.file.driver == "sec2":
-        path, opened = element.file.filename, os.fstat(element.file.id.get_vfd_handle())
-        if not (os.path.exists(path) and os.path.samestat(opened, os.stat(path))):
-            raise FacetError(
-                f"{path} is no longer the file that was opened: it has been moved or replaced, "
-                "or the working folder has changed. Open it again."
-            )
-        return Location.of(path)
-    if zarr and isinstance(getattr(element, "store", None), zarr.storage.LocalStore):
-        location = Location.of(element.store.root)
-        return location if element.path and location.is_zarr else None
+    if h5py and isinstance(element, h5py.HLObject):
+        return _location_of_hdf5(element.file)
+    if not (zarr and isinstance(element, zarr.Group | zarr.Array) and element.path):
+        return None
+    store = element.store
+    if isinstance(store, zarr.storage.LocalStore):
+        location = Location.of(store.root)
+        return location if location.is_zarr else None
+    if isinstance(store, zarr.storage.ZipStore) and store.read_only:
+        return replace(Location.of(store.path), kind="zip")
+    if isinstance(store, zarr.storage.FsspecStore) and not hasattr(store.fs, "sync_fs"):
+        options = {k: v for k, v in store.fs.storage_options.items() if k != "asynchronous"}
+        return replace(Location.of(store.fs.unstrip_protocol(store.path), options), kind="zarr")
     return None
+
+
+def _location_of_hdf5(file: Any) -> Location | None:
+    # The usual driver's name depends on the system, so this names those that have no plain file.
+    if file.driver in {"fileobj", "ros3", "family", "split", "multi"}:
+        return None
+    path, is_there = file.filename, os.path.isfile(file.filename)
+    if file.driver == "core" and (file.mode != "r" or not is_there):
+        return None
+    if is_there and file.driver == "sec2":  # Only this one tells which file it has open.
+        is_there = os.path.samestat(os.fstat(file.id.get_vfd_handle()), os.stat(path))
+    if not is_there:
+        raise FacetError(
+            f"{path} is no longer the file that was opened: it has been moved or replaced, "
+            "or the working folder has changed. Open it again."
+        )
+    return replace(Location.of(path), kind="file")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import sys
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -23,6 +24,7 @@ _NAME = "The sparse matrix"
 # Dense input is mostly zeros, or else goes to BLAS, which wants many rows at once.
 _DENSE_FACTOR = 4
 _MAX_CHUNK_FACTOR = 16
+_LARGEST_SAMPLED = 2**29
 
 
 class ResidentCsr(Source):
@@ -120,7 +122,10 @@ class DaskRows(Source):
 
     @cached_property
     def n_values(self) -> int:
-        """Estimated from the largest row of chunks."""
+        """Estimated from the largest row of chunks, unless that may break the memory limit."""
+        if self._upstream_bytes > _LARGEST_SAMPLED:
+            density = max((s.n_values / max(math.prod(s.shape), 1) for s in self.inputs), default=1)
+            return int(density * math.prod(self.shape))
         largest = int(np.diff(self._chunk_edges).argmax())
         (chunks,) = self._compute(largest, largest + 1)
         stored = sum(c.nnz if sparse.issparse(c) else np.count_nonzero(c) for c in chunks)

@@ -1,103 +1,138 @@
-"""Where a store is, in a form that travels to workers and never shows a secret."""
+"""A file or store at an address: what kind it is, how to open it, and whether it has changed."""
 
 from __future__ import annotations
 
-import asyncio
 import gc
 import hashlib
+import io
 import os
 import re
 import time
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, BinaryIO, Literal, TypeVar
 
-import fsspec
+from facet_dask._storage import containers
+from facet_dask._storage.address import Address, as_text
+from facet_dask._storage.containers import ZARR_MARKERS
+from facet_dask._storage.failures import ForbiddenError, MissingInputError, ServerError
 
-from facet_dask._process.scope import process_wide
-from facet_dask._storage.credentials import bare_urls, scrubbed
-from facet_dask._storage.failures import ABSENT_FILE, explained, may_pass, unmasked
-from facet_dask.errors import FacetError
+Kind = Literal["file", "zip", "zarr", "folder"]
+FILE_SUFFIXES = "h5ad|h5|h5mu|h5seurat|rds|zip|loom|mtx|csv|tsv|txt|tab|tar|tgz|gz|bz2|xz"
 
 _T = TypeVar("_T")
-_RETRY_WAITS = (0.2, 0.8, 3.2, 6.4)
-FILE_SUFFIXES = "h5ad|h5|zip|loom|mtx|csv|tsv|txt|tab|tar|tgz|gz|bz2"
-_FILE_SUFFIX = re.compile(rf"\.({FILE_SUFFIXES})$", re.I)
-_URL = re.compile(r"[A-Za-z][\w+.-]+://")
-# Without a version or a time, nothing says that a remote file's content is still the same.
-_STAMPS = ("ETag", "etag", "generation", "mtime", "LastModified", "last_modified", "created")
+_FILE_SUFFIX = re.compile(rf"\.({FILE_SUFFIXES}|xlsx|html)$", re.I)
+_NOT_THERE = (MissingInputError, ForbiddenError)  # A bucket that forbids listings answers 403.
+_VERSIONS = (
+    *("ETag", "etag", "generation"),
+    *("mtime", "LastModified", "Last-Modified", "last_modified", "created"),
+)
 
 
 @dataclass(frozen=True, repr=False)
-class Location:
-    """An absolute path or a URL, with its fsspec options."""
+class Location(Address):
+    """It travels to workers. Without `kind`, the name tells what it is, or else the content."""
 
-    url: str
-    storage_options: Mapping[str, Any] = field(default_factory=dict)
-
-    @classmethod
-    def of(
-        cls, path: str | os.PathLike[str], storage_options: Mapping[str, Any] | None = None
-    ) -> Location:
-        url = os.fspath(path).removeprefix("file://")
-        if not _URL.search(url):
-            url = os.path.abspath(os.path.expanduser(url))  # Workers may be in another folder.
-        return cls(url.rstrip("/") or url, dict(storage_options or {}))
-
-    def __repr__(self) -> str:
-        return bare_urls(self.url)
-
-    @property
-    def remote(self) -> bool:
-        return not os.path.isabs(self.url)
-
-    @property
-    def name(self) -> str:
-        """The last part of the path."""
-        return os.path.basename(repr(self))
+    kind: Kind | None = None
 
     @property
     def is_zip(self) -> bool:
-        return self.name.lower().endswith(".zip")
+        return self._kind() == "zip"
 
     @property
     def is_zarr(self) -> bool:
-        if self.is_zip or self.name.lower().endswith(".zarr"):
-            return True
-        markers = (os.path.join(self.url, name) for name in ("zarr.json", ".zgroup"))
-        return not self.remote and any(map(os.path.exists, markers))
+        return self._kind() in {"zarr", "zip"}
 
     @property
     def is_folder(self) -> bool:
-        """For a URL the name decides: asking a web server would download the file."""
-        return not _FILE_SUFFIX.search(self.name) if self.remote else os.path.isdir(self.url)
+        return self._kind() in {"zarr", "folder"} if self.remote else os.path.isdir(self.url)
 
-    def filesystem(self) -> tuple[Any, str]:
-        """An fsspec file system, and this location's path in it."""
-        if not self.remote:  # Not through the URL parser, to which "::" has a meaning.
-            return fsspec.filesystem("file"), self.url
-        return fsspec.core.url_to_fs(self.url, **self.storage_options)
+    def _kind(self) -> Kind:
+        suffix = os.path.splitext(self.name)[1].lower()
+        if self.kind or suffix in {".zip", ".zarr"}:
+            return self.kind or ("zip" if suffix == ".zip" else "zarr")
+        if _FILE_SUFFIX.search(suffix) and (self.remote or not os.path.isdir(self.url)):
+            return "file"
+        return self._remote_kind if self.remote else self._kind_by_content()
+
+    @cached_property
+    def _remote_kind(self) -> Kind:
+        return self._kind_by_content()
+
+    def _kind_by_content(self) -> Kind:
+        # A web server answers for a folder with a page.
+        if self.exists() and not (head := self.head()).lstrip().startswith(b"<"):
+            return "zip" if head.startswith(b"PK\3\4") else "file"
+        return "zarr" if any((self / name).exists() for name in ZARR_MARKERS) else "folder"
+
+    def _ask(self, question: Callable[[Any, str], _T]) -> _T:
+        return self.attempt(lambda: question(*self.filesystem()))
+
+    def exists(self) -> bool:
+        """Whether a file is there. A server that fails is an error, and not an absence."""
+        if not self.remote:
+            return os.path.isfile(self.url)
+        with suppress(*_NOT_THERE):
+            return self._ask(lambda fs, path: fs.info(path)["type"] == "file")
+        return False
+
+    def listing(self) -> list[str] | None:
+        """The names in the folder, or None if a server does not tell them."""
+        with suppress(*(_NOT_THERE if self.remote else ())):
+            paths = self._ask(lambda fs, path: fs.ls(path, detail=False))
+            names = sorted(
+                as_text(os.path.basename(p.rstrip("/")), "surrogateescape") for p in paths
+            )
+            return names if names or not self.is_web else None
+        return None
+
+    def head(self, length: int = 512) -> bytes:
+        """The first bytes of the file."""
+        return self._ask(lambda fs, path: fs.cat_file(path, start=0, end=length))
+
+    def size(self) -> int:
+        """The bytes of the file, or of all files in the folder; 0 if a web server does not tell."""
+        if self.is_web and self.is_folder:
+            return 0
+        return int(self._ask(lambda fs, path: (fs.du if self.is_folder else fs.size)(path)) or 0)
+
+    @contextmanager
+    def open_file(self) -> Iterator[BinaryIO]:
+        """A seekable binary file. From a server without ranges, it is a downloaded copy."""
+        if not self.remote:
+            with self.attempt(lambda: open(self.url, "rb")) as file:
+                yield file
+            return
+        with self._remote_file() as remote:
+            yield io.BufferedReader(remote, 2**16)
+
+    @contextmanager
+    def _remote_file(self, *, repeated: bool = False) -> Iterator[containers.RetryingFile]:
+        """`repeated` is for a file that each task opens anew, to read a few parts of it."""
+        options = {"cache_type": "blockcache", "block_size": 2**22} if repeated else {}
+        options |= {"repeated": repeated} if self.is_web else {}
+        with self._ask(lambda fs, path: fs.open(path, **options)) as opened:
+            file = containers.RetryingFile(opened, self.attempt)
+            try:
+                yield file
+            except Exception:
+                if not file.failure:
+                    raise
+            if file.failure:  # Whatever its reader made of it, this is the cause.
+                raise file.failure
 
     @contextmanager
     def zarr_files(self) -> Iterator[tuple[Any, str]]:
         """As `filesystem`, but inside the archive if the store is zipped."""
-        fs, path = self.filesystem()
         if not self.is_zip:
-            yield fs, path
+            yield self.filesystem(zarr=True)
             return
-        with fs.open(path) as file:
-            archive = fsspec.filesystem("zip", fo=file, skip_instance_cache=True)
-            # Zipping a store from outside puts its folder at the top.
-            names = archive.zip.namelist()
-            roots = [os.path.dirname(n) for n in names if n.endswith(("zarr.json", ".zgroup"))]
-            try:
-                if not roots:
-                    raise FacetError(f"{self} holds no Zarr store. Unpack it first.")
-                yield archive, min(roots, key=len)
-            finally:
-                archive.close()
+        opening = self._remote_file(repeated=True) if self.remote else self.open_file()
+        with opening as file, containers.zipped_zarr(file, repr(self)) as files:
+            yield files
 
     @contextmanager
     def open(self) -> Iterator[Any]:
@@ -109,96 +144,54 @@ class Location:
         if not self.remote:
             os.stat(self.url)
         if not self.is_zarr:
-            import h5py
-
-            fs, path = self.filesystem()
-            file = path
+            file: Any = self.url
             if self.remote:
-                stack.enter_context(_no_background_collection())
-                file = stack.enter_context(fs.open(path, cache_type="blockcache", block_size=2**22))
-            return stack.enter_context(h5py.File(file, "r"))
-        import zarr
-        from fsspec.implementations.asyn_wrapper import AsyncFileSystemWrapper
+                stack.enter_context(containers.no_background_collection())
+                file = stack.enter_context(self._remote_file(repeated=True))
+            return stack.enter_context(containers.open_hdf5(file))
+        if not (self.remote or self.is_zip):
+            import zarr
 
-        store: Any = Path(self.url)  # zarr would parse a string as a URL.
-        if self.is_zip:
-            archive, root = stack.enter_context(self.zarr_files())
-            # The members share one file position, so reads must take turns.
-            serial = AsyncFileSystemWrapper(
-                archive, asynchronous=True, semaphore=asyncio.Semaphore()
+            # zarr would parse a string as a URL.
+            return zarr.open_group(Path(self.url), mode="r", use_consolidated=False)
+        root = containers.open_zarr(*stack.enter_context(self.zarr_files()), zipped=self.is_zip)
+        is_indexed = self.is_zip or root.metadata.consolidated_metadata is not None
+        if not (is_indexed or any(name in root for name in self.listing() or ())):
+            raise ServerError(
+                f"{self} has no consolidated metadata, and its server does not list folders, so "
+                "its layers and annotations cannot be found. Run `zarr.consolidate_metadata` on "
+                "the store, or copy it to a disk."
             )
-            store = zarr.storage.FsspecStore(
-                serial, read_only=True, path=root, allowed_exceptions=ABSENT_FILE
-            )
-        elif self.remote:
-            options = dict(self.storage_options)
-            # Servers that cannot list a folder are readable only through consolidated metadata.
-            return zarr.open_group(self.url, mode="r", storage_options=options or None)
-        return zarr.open_group(store, mode="r", use_consolidated=False)
+        return root
 
     def attempt(self, read: Callable[[], _T], element: str = "") -> _T:
-        """Read, with back-off if the storage is remote, and explain a failure."""
-        if not gc.isenabled():
-            gc.collect(0)  # Safe on this thread; see `_no_background_collection`.
-        for wait in (*(_RETRY_WAITS if self.remote else ()), None):
-            try:
-                return read()
-            except (FacetError, MemoryError):
-                raise
-            except Exception as raised:  # Each storage library and codec has its own types.
-                error = unmasked(raised)
-                if wait is None or not may_pass(error):
-                    what = f"{element.strip('/')} in {self}" if element else repr(self)
-                    raise explained(error, what, self.scrub(str(error))) from None
-                time.sleep(wait)
-        raise AssertionError
+        if element and not gc.isenabled():
+            gc.collect(0)  # Safe on this thread; see `no_background_collection`.
+        return super().attempt(read, element)
 
     def fingerprint(self, element: str = "") -> str:
-        """A digest that changes whenever the file, or an element of a Zarr folder, does."""
-        fs, path = self.attempt(self.filesystem)
-        fs.invalidate_cache()
-        if self.is_folder:
-            path = f"{path}/{element.strip('/')}".rstrip("/")
-
-        def describe() -> list[Any]:
-            if not self.remote:
-                top = os.path.realpath(path)
-                tree = os.walk(top, followlinks=True)  # fsspec does not enter linked folders.
-                names = sorted(f"{folder}/{name}" for folder, _, files in tree for name in files)
-                stats = ((name, os.stat(name)) for name in names or [top])
-                return [(n, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for n, s in stats]
-            files = fs.find(path, detail=True) if self.is_folder else {path: fs.info(path)}
-            return [
-                (name, info.get("size"), [info[k] for k in _STAMPS if k in info] or time.time_ns())
-                for name, info in sorted(files.items())
-            ] or [time.time_ns()]
-
-        return hashlib.sha256(repr((repr(self), self.attempt(describe))).encode()).hexdigest()
-
-    def size(self) -> int:
-        """The bytes of the file, or of all files in the folder."""
-
-        def measure() -> int:
-            fs, path = self.filesystem()
-            return int(fs.du(path) if self.is_folder else fs.size(path) or 0)
-
-        return self.attempt(measure)
-
-    def scrub(self, text: str) -> str:
-        """Remove this location's credentials from a library's message."""
-        return scrubbed(text, self.url if self.remote else "", self.storage_options)
+        """A digest that changes whenever the file, or an element of a folder, does."""
+        target = self / element.strip("/") if element and self.is_folder else self
+        state: list[Any] = []
+        if not self.remote:
+            state = self.attempt(lambda: _local_state(target.url))
+        elif not self.is_folder:
+            state = [_version(self._ask(lambda fs, path: fs.info(path)))]
+        elif not self.is_web:  # A web server's listing has no sizes or times.
+            with suppress(ForbiddenError):
+                files = target._ask(lambda fs, path: fs.find(path, detail=True))
+                state = [(name, _version(info)) for name, info in sorted(files.items())]
+        # If nothing says that the content is the same, it counts as changed.
+        return hashlib.sha256(repr((repr(self), state or time.time_ns())).encode()).hexdigest()
 
 
-@process_wide
-def _no_background_collection() -> Iterator[None]:
-    """h5py holds its lock while it waits for fsspec's I/O thread.
+def _local_state(path: str) -> list[Any]:
+    top = os.path.realpath(path)
+    tree = os.walk(top, followlinks=True)  # fsspec does not enter linked folders.
+    names = sorted(f"{folder}/{name}" for folder, _, files in tree for name in files)
+    stats = ((name, os.stat(name)) for name in names or [top])
+    return [(name, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for name, stat in stats]
 
-    If that thread collected an h5py object, it would wait for the lock, and neither would go on.
-    """
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
+
+def _version(info: dict[str, Any]) -> tuple[Any, Any]:
+    return info.get("size"), [info[name] for name in _VERSIONS if name in info] or time.time_ns()

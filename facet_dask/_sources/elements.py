@@ -1,0 +1,97 @@
+"""Elements of a store: a matrix as a Dask array, and labels that may have lost a chunk."""
+
+from __future__ import annotations
+
+import sys
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from facet_dask._sources.chunks import ZarrReader
+from facet_dask._sources.dispatch import lazy_matrix, location_of
+from facet_dask._sources.stored import stored_matrix
+from facet_dask._storage.location import Location
+from facet_dask.errors import FacetError
+
+# So many equal labels beside an absent chunk show that a run of them goes on through it.
+_RUN = 8
+
+
+def lazy_element(location: Location, root: Any, name: str) -> Any:
+    """A matrix as a Dask array."""
+
+    def opened() -> Any:
+        if location.remote and not location.is_zarr:
+            _refuse_links(location, root, name)
+        element = root[name]
+        # An HDF5 link can lead to another file, and the element's name is its name there.
+        origin = location if location.is_zarr else location_of(element) or location
+        return lazy_matrix(stored_matrix(origin, element))
+
+    return location.attempt(opened, name)
+
+
+def _refuse_links(location: Location, root: Any, name: str) -> None:
+    """HDF5 would follow a remote file's link into that same file, and find another matrix."""
+    for path in accumulate(name.strip("/").split("/"), "{}/{}".format):
+        if isinstance(root.get(path, getlink=True), sys.modules["h5py"].ExternalLink):
+            raise FacetError(f"{path} in {location} links to another file. Download both.")
+
+
+def check_complete(location: Location, element: Any) -> None:
+    """Refuse a table, or a column of names or labels, that has lost a chunk.
+
+    Zarr leaves out a chunk of zeros or of empty text, so only the rest can show one to be lost.
+    """
+    if location.is_zarr:
+        location.attempt(lambda: _check_labels(location, element), element.name)
+
+
+def _check_labels(location: Location, element: Any, *, distinct: bool = False) -> None:
+    encoding = element.attrs.get("encoding-type")
+    if encoding == "dataframe":
+        index = element.attrs.get("_index")
+        for column in filter(None, [index, *element.attrs["column-order"]]):
+            _check_labels(location, element[column], distinct=column == index)
+    elif encoding == "categorical":
+        _check_labels(location, element["categories"], distinct=True)
+        n_categories = _values(element["categories"]).shape[0]
+        _check_chunks(location, element["codes"], n_categories=n_categories)
+    elif encoding in {"string-array", "nullable-string-array"} and _values(element).ndim == 1:
+        # A missing value is stored as empty text.
+        if encoding == "string-array" or not element["mask"][:].any():
+            _check_chunks(location, _values(element), distinct or element.basename == "_index")
+
+
+def _values(element: Any) -> Any:
+    return element if hasattr(element, "dtype") else element["values"]
+
+
+def _check_chunks(
+    location: Location, array: Any, distinct: bool = False, *, n_categories: int = 0
+) -> None:
+    if not (size := array.shape[0]):
+        return
+    with location.zarr_files() as files:
+        absent = ZarrReader(array, location, files, lambda *_: True).absent_chunks()
+    if not absent:
+        return
+    values, length = array[:], array.chunks[0]
+    is_absent = np.isin(np.arange(size) // length, absent)
+    repeats = distinct and is_absent.sum() > 1
+    lacks_a_category = n_categories and len(np.unique(values[values >= 0])) < n_categories
+    if repeats or lacks_a_category or _breaks_off(values == values[is_absent.argmax()], is_absent):
+        raise FacetError(
+            f"{array.path} in {location} lacks its chunk {absent[0]}, and the other labels suggest "
+            "that it was lost. Copy or write the store again. If it is sound, write it without "
+            "unused categories."
+        )
+
+
+def _breaks_off(is_fill: NDArray[np.bool_], is_absent: NDArray[np.bool_]) -> bool:
+    """Whether the fill value is in stored chunks too, but not on both sides of the absent ones."""
+    starts = np.flatnonzero(np.diff(is_absent)) + 1
+    beside = (is_fill[max(at - _RUN, 0) : at + _RUN].all() for at in starts)
+    return bool(is_fill[~is_absent].any()) and not all(beside)
