@@ -59,10 +59,11 @@ def _check_labels(location: Location, element: Any, *, distinct: bool = False) -
         _check_labels(location, element["categories"], distinct=True)
         n_categories = _values(element["categories"]).shape[0]
         _check_chunks(location, element["codes"], n_categories=n_categories)
-    elif encoding in {"string-array", "nullable-string-array"} and _values(element).ndim == 1:
-        # A missing value is stored as empty text.
-        if encoding == "string-array" or not element["mask"][:].any():
-            _check_chunks(location, _values(element), distinct or element.basename == "_index")
+    # A missing value is stored as empty text, so with those any chunk may be absent.
+    elif encoding == "string-array" or (
+        encoding == "nullable-string-array" and not element["mask"][:].any()
+    ):
+        _check_chunks(location, _values(element), distinct or element.basename == "_index")
 
 
 def _values(element: Any) -> Any:
@@ -72,7 +73,7 @@ def _values(element: Any) -> Any:
 def _check_chunks(
     location: Location, array: Any, distinct: bool = False, *, n_categories: int = 0
 ) -> None:
-    if not (size := array.shape[0]):
+    if array.ndim != 1 or not (size := array.shape[0]):
         return
     with location.zarr_files() as files:
         absent = ZarrReader(array, location, files, lambda *_: True).absent_chunks()

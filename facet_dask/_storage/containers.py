@@ -40,6 +40,9 @@ def open_zarr(fs: Any, root: str, *, zipped: bool) -> Any:
     import zarr
     from fsspec.implementations.asyn_wrapper import AsyncFileSystemWrapper
 
+    if root.startswith(("http://", "https://")):  # In URLs, zarr would skip names with # or ?.
+        parent, _, root = root.rpartition("/")
+        fs = fsspec.filesystem("dir", path=parent, fs=fs, skip_instance_cache=True)
     # The members of an archive share one file position, so reads must take turns.
     turns = asyncio.Semaphore() if zipped else None
     fs = AsyncFileSystemWrapper(fs, asynchronous=True, semaphore=turns, skip_instance_cache=True)

@@ -97,9 +97,11 @@ def _lacks_credentials(error: Exception) -> bool:
 def _status(error: Exception) -> int | None:
     """The HTTP status of a refusal, as aiohttp, gcsfs and botocore each report it."""
     for cause in filter(_is_from_network, _causes(error)):
-        status = getattr(cause, "status", None) or getattr(cause, "code", None)
+        status = getattr(cause, "status", None)
+        if type(cause).__module__.startswith("gcsfs"):
+            status = getattr(cause, "code", None)
         if isinstance(response := getattr(cause, "response", None), dict):
             status = response.get("ResponseMetadata", {}).get("HTTPStatusCode")
-        if isinstance(status, int):
+        if isinstance(status, int) and status >= 400:
             return status
     return None

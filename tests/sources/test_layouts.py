@@ -1,21 +1,27 @@
 """Every way in which HDF5 and Zarr lay out an array gives its values, or an error."""
 
 import os
+import subprocess
+import sys
 
 import anndata as ad
 import dask.array as da
 import h5py
+import hdf5plugin
 import numcodecs
 import numpy as np
 import pytest
 import zarr
 from dask.blockwise import optimize_blockwise
+from scipy import sparse
 from support import with_matrix, write_h5ad, write_zarr
 from zarr.codecs import BloscCodec, BytesCodec, Crc32cCodec, ShardingCodec, TransposeCodec
 
 import facet_dask as fd
-from facet_dask._sources import decoders
+from facet_dask._sources import decoders, resident
 from facet_dask._sources.dispatch import as_source
+from facet_dask._sources.elements import lazy_element
+from facet_dask._storage.location import Location
 
 CHUNK = 1000
 
@@ -192,3 +198,50 @@ def test_the_input_of_a_subset_is_never_replaced(counts, reader, name, dense, tm
     path = (write_h5ad if name == "a.h5ad" else write_zarr)(adata, tmp_path / name)
     with pytest.raises(fd.FacetError, match="would overwrite the input"):
         fd.write(reader(path)[:100], path, overwrite=True)
+
+
+@pytest.mark.parametrize("driver", ["stdio", "core"])
+def test_a_link_is_followed_under_any_driver(counts, driver, tmp_path):
+    write_h5ad(with_matrix(counts, 2 * counts.X), tmp_path / "other.h5ad")
+    with h5py.File(path := write_h5ad(counts, tmp_path / "a.h5ad"), "r+") as file:
+        file["layers/twice"] = h5py.ExternalLink("other.h5ad", "/X")
+    with h5py.File(path, driver=driver) as root:
+        layer = lazy_element(Location.of(path), root, "layers/twice")
+    np.testing.assert_array_equal(values_of(layer), 2 * counts.X.toarray())
+
+
+def test_compression_by_a_plugin_of_hdf5(counts, tmp_path):
+    """In a new process, where nobody has imported the plugins."""
+    path = write_h5ad(counts, tmp_path / "a.h5ad", compression=hdf5plugin.FILTERS["zstd"])
+    script = f"""
+import sys, facet_dask as fd
+sys.modules["hdf5plugin"] = None
+try:
+    fd.read({str(path)!r})
+except fd.FacetError as error:
+    print(error)
+del sys.modules["hdf5plugin"]
+print(int(fd.read({str(path)!r}).X.compute().sum()))
+"""
+    without, total = subprocess.check_output([sys.executable, "-c", script], text=True).splitlines()
+    assert "pip install hdf5plugin" in without
+    assert int(total) == counts.X.sum()
+
+
+def test_wavelets_take_a_matrix_stored_by_column(block_values):
+    block_values(3000)
+    matrix = sparse.random(300, 64, 0.2, "csc", rng=0) @ sparse.diags(np.arange(64.0))
+    by_column, by_row = (fd.ASPCA(basis="haar").fit(m) for m in (matrix.tocsc(), matrix.tocsr()))
+    np.testing.assert_allclose(by_column.components_, by_row.components_, atol=1e-6)
+
+
+@pytest.mark.parametrize("dense", [False, True])
+def test_a_slice_is_charged_for_the_chunks_that_it_is_cut_from(
+    counts, dense, tmp_path, monkeypatch
+):
+    adata = with_matrix(counts, counts.X.toarray() if dense else counts.X)
+    root = zarr.open_group(write_zarr(adata, tmp_path / "a.zarr"), mode="r")
+    source = as_source(ad.experimental.read_elem_lazy(root["X"], chunks=(400, -1))[::100])
+    monkeypatch.setattr(resident, "_LARGEST_SAMPLED", 1000)
+    monkeypatch.delattr(resident.DaskRows, "_compute")  # The estimate must come before any work.
+    assert source.reading_bytes(10**6) >= (adata.X.nbytes if dense else 8 * adata.X.nnz)

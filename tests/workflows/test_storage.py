@@ -22,6 +22,7 @@ from support import (
 )
 
 import facet_dask as fd
+from facet_dask._storage.location import Location
 
 SECRET = "dummy-secret-5e1f"
 
@@ -77,3 +78,16 @@ def test_a_missing_object_is_an_error(s3, counts, tmp_path):
     fs.rm("bucket/damaged.zarr/X/data/c/0")
     with pytest.raises(fd.FacetError, match=r"X/data in s3://bucket/damaged\.zarr"):
         fitted(fd.read("s3://bucket/damaged.zarr", storage_options=options))
+
+
+def test_an_object_that_someone_else_has_replaced_is_read_afresh(s3, counts, tmp_path):
+    fs, options = s3
+    for n_cells in (100, 400):
+        fs.put(str(write_h5ad(counts[:n_cells], tmp_path / "a.h5ad")), "bucket/fresh/no-suffix")
+        folder = Location.of("s3://bucket/fresh", options)
+        assert folder.listing() == ["no-suffix"]
+        file = folder / "no-suffix"
+        assert file.size() == (tmp_path / "a.h5ad").stat().st_size
+        assert (
+            fd.read(file.url, storage_options=options).X.compute().sum() == counts[:n_cells].X.sum()
+        )
