@@ -33,11 +33,14 @@ class ChunkReader(ABC):
 
     def __init__(self, array: Any, location: Location) -> None:
         self._array, self._location = array, location
+        self._name = f"{array.name.strip('/')} in {location}"
         self.size, self._chunk = array.shape[0], (array.chunks or (1,))[0]
         self._held_from, self._held = 0, np.empty(0, array.dtype)
 
     def read(self, start: int, stop: int, *, ahead: bool = True) -> NDArray[Any]:
         """The values in a range. `ahead` says that the following ones will be wanted too."""
+        if not 0 <= start <= stop <= self.size:
+            raise damaged(self._name, "the indptr leads outside it")
         held = self._held[start - self._held_from :] if start >= self._held_from else self._held[:0]
         if len(held) < stop - start:
             origin = start if len(held) else start - start % self._chunk
@@ -99,8 +102,7 @@ class Hdf5Reader(ChunkReader):
             if not values[at : at + self._chunk].any():
                 place = self._array.id.get_chunk_info_by_coord((start + at,))
                 if place.byte_offset is None:
-                    name = f"{self._array.name.strip('/')} in {self._location}"
-                    raise damaged(name, f"its chunk {(start + at) // self._chunk} is missing")
+                    raise damaged(self._name, f"its chunk {(start + at) // self._chunk} is missing")
 
 
 class ZarrReader(ChunkReader):
@@ -123,8 +125,7 @@ class ZarrReader(ChunkReader):
             if stored is None:
                 row[:] = fill = self._array.fill_value or 0
                 if not self._may_be_filled(self._span(range(chunk, chunk + 1)), fill):
-                    name = f"{self._array.path} in {self._location}"
-                    raise damaged(name, f"its chunk {chunk} is missing")
+                    raise damaged(self._name, f"its chunk {chunk} is missing")
             elif self._codec:
                 self._codec(stored, row)
         if not self._codec:

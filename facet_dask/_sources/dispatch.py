@@ -7,6 +7,7 @@ import os
 import sys
 import uuid
 from collections.abc import Iterator
+from contextlib import nullcontext
 from copy import copy
 from dataclasses import replace
 from functools import partial
@@ -91,7 +92,8 @@ def _read_chunk(source: Source, start: int, stop: int) -> Any:
     if isinstance(source, StoredCsr):
         return source.as_stored(start, stop)
     values = block_values(source.shape[1])
-    with source.by_rows(values, 1) as rows, rows.open() as read:
+    readable = nullcontext(source) if source.has_rows else source.by_rows(values, 1)
+    with readable as rows, rows.open() as read:
         spans = [(start, stop)] if source.has_rows else pairwise(rows.edges(values).tolist())
         blocks = [read(*span).to_scipy(source.shape[1]).astype(dtype) for span in spans]
     return sparse.csr_matrix(sparse.vstack(blocks))

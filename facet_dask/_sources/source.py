@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -12,7 +12,9 @@ from numpy.typing import NDArray
 
 from facet_dask._core.types import Indices
 from facet_dask._kernels.block import Block
+from facet_dask._storage.failures import ServerError
 from facet_dask._storage.location import Location
+from facet_dask.errors import FacetError
 
 Read: TypeAlias = "Callable[[int, int], Block]"
 
@@ -69,9 +71,17 @@ class Source(ABC):
         """The files that it reads."""
         return [location for source in self.inputs for location in source.locations()]
 
-    def by_rows(self, values: int, threads: int) -> AbstractContextManager[Source]:
-        """This matrix in a form that `open` can read. Only storage by column needs any work."""
-        return nullcontext(self)
+    @contextmanager
+    def by_rows(self, values: int, threads: int) -> Iterator[Source]:
+        """This matrix in a form that `open` can read, verified after the last read."""
+        try:
+            yield self
+        except ServerError:
+            raise
+        except FacetError:
+            self.verify()  # Rows that are read from two files look damaged.
+            raise
+        self.verify()
 
 
 def edges_by_offsets(offsets: NDArray[Any], values: int) -> Indices:

@@ -78,15 +78,11 @@ class _Stored(Source):
     def by_rows(self, values: int, threads: int) -> Iterator[Source]:
         """While a job reads, no other file may take this one's place, however alike they are."""
         first = self._identity()
-        try:
+        with super().by_rows(values, threads):
             yield self
-        except FacetError:
-            self.verify()  # Rows that are read from two files look damaged.
-            raise
         # Some network file systems change a file's number by themselves.
         if first and all(old != new for old, new in zip(first, self._identity(), strict=True)):
             raise rewritten(self.location)
-        self.verify()
 
     def _identity(self) -> tuple[int, ...]:
         if self.location.remote:

@@ -57,7 +57,7 @@ class Transposed(Source):
                 f"which {scratch_folder()} lacks. Point TMPDIR at a larger disk."
             )
         slabs = list(pairwise(self.columns.edges(_SLAB_FACTOR * values).tolist()))
-        with closing(Scratch()) as scratch:
+        with self.columns.by_rows(values, threads), closing(Scratch()) as scratch:
             turned = _Turned(self, self.edges(values), scratch)
             pool = ThreadPoolExecutor(threads)
             try:

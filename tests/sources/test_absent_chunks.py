@@ -53,7 +53,8 @@ def stored_labels(labels, path, zarr_format=3):
     """A function that checks a table with this column, in chunks of 100."""
     root = zarr.open_group(path, mode="w", zarr_format=zarr_format)
     table = pd.DataFrame({"label": labels}, index=np.arange(len(labels)).astype(str))
-    ad.io.write_elem(root, "obs", table, dataset_kwargs={"chunks": (100,)})
+    layout = {"chunks": (100,), "shards": (100,) if zarr_format == 3 else None}
+    ad.io.write_elem(root, "obs", table, dataset_kwargs=layout)
     return lambda: check_complete(Location.of(path), root["obs"])
 
 
@@ -77,7 +78,7 @@ def test_a_run_of_the_first_label_may_be_absent(labels, tmp_path):
 
 @pytest.mark.parametrize(
     ("labels", "chunk"),
-    [(SHUFFLED[:90], 0), (SHUFFLED, 0), (SHUFFLED, 3), (runs(150, 250), 1), (runs(50, 350), 2)],
+    [(SHUFFLED[:90], 0), (SHUFFLED, 0), (SHUFFLED, 3), (runs(250, 150), 3), (runs(50, 350), 2)],
 )
 @pytest.mark.parametrize("zarr_format", [2, 3])
 def test_a_lost_chunk_of_labels_is_found(labels, chunk, zarr_format, tmp_path):
