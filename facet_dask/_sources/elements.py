@@ -13,7 +13,7 @@ from facet_dask._sources.chunks import ZarrReader
 from facet_dask._sources.dispatch import lazy_matrix, location_of
 from facet_dask._sources.stored import stored_matrix
 from facet_dask._storage.location import Location
-from facet_dask.errors import FacetError
+from facet_dask.errors import FacetError, format_list
 
 # So many equal labels beside an absent chunk show that a run of them goes on through it.
 _RUN = 8
@@ -85,9 +85,9 @@ def _check_chunks(
     lacks_a_category = n_categories and len(np.unique(values[values >= 0])) < n_categories
     if repeats or lacks_a_category or _breaks_off(values == values[is_absent.argmax()], is_absent):
         raise FacetError(
-            f"{array.path} in {location} lacks its chunk {absent[0]}, and the other labels suggest "
-            "that it was lost. Copy or write the store again. If it is sound, write it without "
-            "unused categories."
+            f"{array.path} in {location} has no chunk {format_list(list(map(str, absent)))}, and "
+            "the other labels suggest a loss. Copy or write the store again. If it is sound, "
+            "write it without unused categories."
         )
 
 

@@ -85,7 +85,7 @@ def test_a_lost_chunk_of_labels_is_found(labels, chunk, zarr_format, tmp_path):
     check = stored_labels(labels, tmp_path / "a.zarr", zarr_format)
     check()
     os.remove(tmp_path / "a.zarr/obs/label/codes" / ("c" if zarr_format == 3 else "") / str(chunk))
-    with pytest.raises(fd.FacetError, match=f"obs/label/codes in .* lacks its chunk {chunk}"):
+    with pytest.raises(fd.FacetError, match=f"obs/label/codes in .* has no chunk .*{chunk}"):
         check()
 
 
