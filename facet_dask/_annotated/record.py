@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from typing import Any, Self
 
 import numpy as np
@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from facet_dask._annotated.columns import text
 from facet_dask._annotated.confounders import Confounder
+from facet_dask._annotated.studies import Comparison, Recurrence
 from facet_dask._core.types import Floats, Indices, Mask
 from facet_dask._kernels.expression import Transform
 from facet_dask._pipeline.model import Model
@@ -86,6 +87,9 @@ class Record:
     stability: Floats | None = None
     gene_frequency: Floats | None = None
     n_refits: int | None = None
+    # From `tl.compare`, about these very cells, and from `tl.recurrent`.
+    comparisons: list[Comparison] = field(default_factory=list)
+    recurrence: Recurrence | None = None
     # From `tl.project`.
     coverage: Floats | None = None
     missing_genes: Names | None = None
@@ -108,6 +112,10 @@ class Record:
             model["confounders"] = list(map(Confounder.from_stored, _listed(model["confounders"])))
             entries["model"] = ModelRecord(**_fields_of(ModelRecord, model))
             entries["warnings"] = _listed(entries["warnings"])
+            compared = _listed(entries.get("comparisons", {}))
+            entries["comparisons"] = [Comparison(**found) for found in compared]
+            if "recurrence" in entries:
+                entries["recurrence"] = Recurrence(**entries["recurrence"])
             return cls(**_fields_of(Record, entries), **further)
         except (KeyError, TypeError):
             raise FacetError(
@@ -120,6 +128,8 @@ class Record:
         model |= model.pop("normaliser").to_stored()
         model["confounders"] = [confounder.to_stored() for confounder in self.model.confounders]
         entries = _fields_of(Record, vars(self)) | {"model": model}
+        entries["comparisons"] = [vars(found) for found in self.comparisons] or None
+        entries["recurrence"] = self.recurrence and vars(self.recurrence)
         return _storable({"format_version": FORMAT_VERSION, **entries})
 
 
@@ -128,7 +138,7 @@ def is_record(entry: Any) -> bool:
 
 
 def _fields_of(kind: type, entries: Mapping[str, Any]) -> dict[str, Any]:
-    return {field.name: entries[field.name] for field in fields(kind) if field.name in entries}
+    return {f.name: entries[f.name] for f in fields(kind) if f.name in entries}
 
 
 def _listed(numbered: Mapping[str, Any]) -> list[Any]:

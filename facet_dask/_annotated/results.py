@@ -21,10 +21,6 @@ def ranked_rows(loadings: Floats) -> Indices:
     return np.argsort(-np.abs(loadings), kind="stable")[: np.count_nonzero(loadings)]
 
 
-def slot_of(adata: AnnData, slot: str, key: str) -> NDArray[Any]:
-    return Result.of(adata, key)._array(slot, key)
-
-
 def result_keys(adata: AnnData) -> list[str]:
     return [key for key, entry in adata.uns.items() if is_record(entry)]
 
@@ -58,10 +54,6 @@ class Result(Record):
                 f"{len(names)}, or one of: {format_list(names, 50)}."
             )
         return [names.index(c) if isinstance(c, str) else int(c) for c in wanted]
-
-    @property
-    def entries(self) -> Any:
-        return self.adata.uns[self.key]
 
     @property
     def reading(self) -> dict[str, Any]:

@@ -11,7 +11,6 @@ import numpy as np
 from facet_dask._core.penalties import PENALTIES, Objective, Penalty
 from facet_dask._core.types import Floats
 from facet_dask._options.option import check_choice
-from facet_dask._options.option import check_count as check_count
 from facet_dask._options.table import (
     DEFAULT_GENES_PER_COMP,
     MAX_DENSE_GENES,

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from contextlib import AbstractContextManager
+from copy import copy
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
@@ -67,6 +68,20 @@ class SparseComponents(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
                 f"X has {scores.shape[1]} columns for {len(self.components_)} components."
             )
         return scores @ self._mixing + self.mean_
+
+    def __sklearn_clone__(self) -> Self:
+        """A clone shares the client, which is a connection and cannot be copied."""
+        detached = copy(self).set_params(client=None)
+        return BaseEstimator.__sklearn_clone__(detached).set_params(client=self.client)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A connection cannot be pickled, so an unpickled estimator uses the active client."""
+        return {**super().__getstate__(), "client": None}
+
+    def __copy__(self) -> Self:
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self))
+        return twin
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

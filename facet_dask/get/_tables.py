@@ -15,7 +15,7 @@ from facet_dask._core.components import effective_genes
 from facet_dask._core.types import Floats
 from facet_dask._options.docstrings import documented
 from facet_dask._options.option import as_names
-from facet_dask.get._associations import associations
+from facet_dask.get._associations import explanations
 
 _FEW_CELLS = 5
 _FEW_CELLS_SHARE = 0.5
@@ -137,12 +137,7 @@ def programmes(
     ).rename_axis("component")
     if not (columns := as_names(obs)):
         return table
-    found = associations(adata, columns, key=key)
-    for name, rows in found.groupby("column", sort=False):
-        table[f"r2_{name}"] = rows.groupby("component")["r2"].first()
-    best = found.sort_values(["r2", "mean_score"], ascending=False).drop_duplicates("component")
-    best = best.set_index("component")[["column", "group", "auroc"]]
-    return table.join(best.rename(columns={"column": "explained_by", "group": "top_group"}))
+    return table.join(explanations(result, columns))
 
 
 def _second_moments(scores: NDArray[Any]) -> tuple[Floats, Floats]:

@@ -106,7 +106,7 @@ def project(
     record = replace(result, coverage=coverage, missing_genes=result.model.genes[columns < 0])
     # Fitted cells that are read as before only get their scores back.
     if not (reference is adata and as_before and set(warnings) <= set(result.warnings)):
-        record = replace(record, projection=read, warnings=warnings)
+        record = replace(record, projection=read, warnings=warnings, comparisons=[])
     loadings = pd.DataFrame(model.wide_loadings(), index=matrix.var.index)
     return store(adata, record, scored.scores, loadings, key_added, copy=copy)
 
