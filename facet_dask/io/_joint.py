@@ -5,12 +5,13 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterable, Mapping
-from functools import reduce
 from typing import Any, Literal
 
 import anndata as ad
+import numpy as np
 import pandas as pd
 
+from facet_dask._annotated.gene_union import GeneUnion
 from facet_dask._annotated.matrix import Matrix
 from facet_dask._options.docstrings import documented
 from facet_dask._options.option import check_choice
@@ -18,7 +19,7 @@ from facet_dask._options.table import ReadOptions
 from facet_dask._sources.derived import Remapped, Stacked
 from facet_dask._sources.dispatch import lazy_matrix
 from facet_dask._storage.location import Location
-from facet_dask.errors import FacetError, format_list, warn
+from facet_dask.errors import FacetError
 from facet_dask.io._names import distinct_names
 from facet_dask.io._read import read
 
@@ -37,6 +38,9 @@ def read_joint(
     storage_options: Mapping[str, Any] | None = None,
 ) -> ad.AnnData:
     """Open several files as one lazy data set, with genes aligned by name.
+
+    Genes are matched by identifier or by symbol, as in :func:`facet_dask.tl.project`, and are
+    named as in the first file that has them.
 
     Parameters
     ----------
@@ -83,35 +87,14 @@ def stack(
             matrices[name] = Matrix.choose(part, layer, use_raw)
         except FacetError as error:
             raise FacetError(f"{name}: {error}") from None
-    tables = [matrix.var[matrix.is_gene] for matrix in matrices.values()]
-    for name, table in zip(parts, tables, strict=True):
-        if len(repeated := table.index[table.index.duplicated()].unique()):
-            raise FacetError(
-                f"Genes cannot be aligned by name, because {name} repeats "
-                f"{format_list(repeated, 10)}. "
-                "Call `var_names_make_unique()` on it."
-            )
-    var = pd.concat(tables).groupby(level=0, sort=False).first()
+    genes = GeneUnion.of(matrices, inner=join == "inner")
     # One file's own selection says nothing of the others.
-    var = var.drop(columns="highly_variable", errors="ignore")
-    if join == "inner":
-        shared = reduce(lambda kept, table: kept[kept.isin(table.index)], tables, var.index)
-        if 2 * len(shared) < min(map(len, tables)):
-            raise FacetError(
-                f"The files have only {len(shared):,} genes in common. Check that they are of one "
-                "species, and name their genes in one way."
-            )
-        if len(shared) < len(var):
-            warn(
-                f"Using the {len(shared):,} genes that all files have, of {len(var):,}.",
-                routine=True,
-            )
-        var = var.loc[shared]
+    var = genes.var.drop(columns="highly_variable", errors="ignore")
     sources = [
-        m.source
-        if m.var.index.equals(var.index)
-        else Remapped(m.source, var.index.get_indexer(m.var.index), len(var))
-        for m in matrices.values()
+        matrix.source
+        if np.array_equal(genes.targets[name], np.arange(len(var)))
+        else Remapped(matrix.source, genes.targets[name], len(var))
+        for name, matrix in matrices.items()
     ]
     cells = {
         name: ad.AnnData(obs=part.obs.rename(columns=_making_room), obsm=dict(part.obsm))
@@ -119,9 +102,15 @@ def stack(
     }
     unique = not pd.Index([]).append([part.obs_names for part in parts.values()]).has_duplicates
     joined = ad.concat(cells, join="outer", label="file", index_unique=None if unique else "-")
-    obs = _storable(joined.obs)
+    # A fit keeps these, to read each file in a projection as it was read here.
+    changed = {"left_out": genes.left_out, "zero_filled": genes.zero_filled}
+    changed = {name: listed for name, listed in changed.items() if len(listed)}
     return ad.AnnData(
-        lazy_matrix(Stacked(sources)), obs=obs, var=_storable(var), obsm=dict(joined.obsm)
+        lazy_matrix(Stacked(sources)),
+        obs=_storable(joined.obs),
+        var=_storable(var),
+        obsm=dict(joined.obsm),
+        uns={"joined_genes": changed} if changed else None,
     )
 
 
