@@ -100,6 +100,8 @@ def _read_chunk(source: Source, start: int, stop: int) -> Any:
 
 
 def _from_dask(array: Any) -> Source:
+    from dask.array import Array
+
     beneath = [held for held in _all_held_by(array) if isinstance(held, Source)]
     for source in beneath:
         source.verify()
@@ -122,7 +124,7 @@ def _from_dask(array: Any) -> Source:
         beneath += filter(None, [stored])
         needs.append(_chunk_bytes(layer, stored))
     graph = HighLevelGraph(layers, array.dask.dependencies)
-    array = type(array)(graph, array.name, array.chunks, meta=array)
+    array = Array(graph, array.name, array.chunks, meta=array)
     if array.numblocks[0] == 1 and array.numblocks[1] > 1:
         return Transposed(DaskRows(array.T, max(needs), beneath))
     return DaskRows(array, max(needs), beneath)

@@ -85,7 +85,7 @@ def _check_chunks(
     lacks_a_category = n_categories and len(np.unique(values[values >= 0])) < n_categories
     if repeats or lacks_a_category or _breaks_off(values == values[is_absent.argmax()], is_absent):
         raise FacetError(
-            f"{array.path} in {location} has no chunk {format_list(list(map(str, absent)))}, and "
+            f"{array.path} in {location} has no chunk {format_list(absent)}, and "
             "the other labels suggest a loss. Copy or write the store again. If it is sound, "
             "write it without unused categories."
         )

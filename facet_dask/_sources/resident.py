@@ -123,9 +123,11 @@ class DaskRows(Source):
     @cached_property
     def n_values(self) -> int:
         """Estimated from the largest row of chunks, unless that may break the memory limit."""
-        if self._upstream_bytes > _LARGEST_SAMPLED:
-            density = max((s.n_values / max(math.prod(s.shape), 1) for s in self.inputs), default=1)
-            return int(density * math.prod(self.shape))
+        density = max((s.n_values / max(math.prod(s.shape), 1) for s in self.inputs), default=1)
+        guess = int(density * math.prod(self.shape))
+        # A guess that is too high does no harm while the chunks upstream need most of the memory.
+        if self._upstream_bytes > max(_LARGEST_SAMPLED, 16 * guess // self._array.numblocks[0]):
+            return guess
         largest = int(np.diff(self._chunk_edges).argmax())
         (chunks,) = self._compute(largest, largest + 1)
         stored = sum(c.nnz if sparse.issparse(c) else np.count_nonzero(c) for c in chunks)
