@@ -5,7 +5,7 @@ from __future__ import annotations
 import click
 
 from facet_dask._version import __version__
-from facet_dask.cli import _batch, _convert, _demo, _fit, _tools
+from facet_dask.cli import _batch, _convert, _demo, _fit, _studies, _tools
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -23,6 +23,7 @@ for _command in (
     _fit.tune,
     _demo.demo,
     _batch.batch,
+    _studies.compare,
     _tools.project,
     _tools.report,
     _tools.export,

@@ -6,5 +6,16 @@ is a path to write the figure to, and those that draw one panel take an `ax`.
 
 from facet_dask.pl._diagnostics import convergence, stability, tuning, variance
 from facet_dask.pl._programmes import embedding, heatmap, loadings
+from facet_dask.pl._studies import effects, samples
 
-__all__ = ["convergence", "embedding", "heatmap", "loadings", "stability", "tuning", "variance"]
+__all__ = [
+    "convergence",
+    "effects",
+    "embedding",
+    "heatmap",
+    "loadings",
+    "samples",
+    "stability",
+    "tuning",
+    "variance",
+]

@@ -117,7 +117,8 @@ def compare(
     _refuse_untestable(comparison, confounded)
     _describe(comparison, study)
     if not adata.is_view:  # Writing to a view would copy its matrix.
-        others = [old for old in result.comparisons if old.question != comparison.question]
+        current = (old for old in result.comparisons if old.n_obs == adata.n_obs)
+        others = [old for old in current if old.question != comparison.question]
         amend(result, comparisons=[*others, comparison])
     return comparison.table(result.names)
 

@@ -1,0 +1,114 @@
+"""Commands for studies of several samples: compare and recurrent."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+import facet_dask as fd
+from facet_dask.cli import _options as options
+from facet_dask.cli._command import Command, read_input
+from facet_dask.cli._console import print_table
+from facet_dask.cli._options import given, option
+from facet_dask.errors import FacetError, logger, respell, reworded
+
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+    from contextlib import AbstractContextManager
+
+    from facet_dask._storage.location import Location
+
+_ROWS_SHOWN = 20
+_FIGURE_SUFFIXES = ".png", ".pdf", ".svg"
+_FIGURE = option("--figure", "Also draw the result, as PNG, PDF or SVG.", metavar="PATH")
+_SAMPLE = option("--sample", "The obs column of replicates, such as the donor.", required=True)
+_DESIGN = [
+    option("--condition", "The obs column to test: labels or numbers.", required=True),
+    _SAMPLE,
+    option("--reference", "The level that the others are compared with.", metavar="LEVEL"),
+    option("--within", "Compare in each group of this obs column, such as the cell type."),
+    option("--covariates", "obs columns to adjust for.", options.NAMES),
+    option("--min-cells", "The fewest cells with which a sample counts.  [default: 5]", int),
+    option("--moderate/--no-moderate", "Weigh samples, and moderate variances.", bool),
+    options.KEY,
+]
+
+
+@click.command(
+    cls=Command,
+    params=[
+        click.Argument(["result"]),
+        options.output("Also write the whole table, as CSV or TSV.", required=False),
+        *_DESIGN,
+        _FIGURE,
+        options.STORAGE,
+    ],
+)
+def compare(**values: Any) -> None:
+    """Test which programmes of RESULT change with a condition, with the sample as the unit."""
+    from facet_dask._storage.atomic import check_writable, refuse_overlap
+    from facet_dask._storage.location import Location
+    from facet_dask.io._export import delimiter_of
+
+    storage, figure = values["storage_options"], _figure_target(values)
+    if target := values["output"] and Location.of(values["output"], storage):
+        delimiter_of(target)
+        check_writable(target)
+    adata = read_input(values["result"], values)
+    with _in_flags(_DESIGN):
+        table = fd.tl.compare(adata, **given(values, _DESIGN))
+    if target:
+        inputs = values["result"], _input_of(adata, values["key"])
+        refuse_overlap(target, [Location.of(path, storage) for path in inputs if path])
+        fd.export(table, values["output"], storage_options=storage)
+    shown = table.dropna().nsmallest(_ROWS_SHOWN, "p_value")
+    print_table(shown.drop(columns=["p_value"] + ["group"] * (not values["within"])))
+    counts = (table["fdr"] < 0.05).sum(), table["fdr"].count()
+    logger.info("%d of %d tests have an FDR below 0.05. The strongest are shown.", *counts)
+    if target:
+        logger.info("Wrote %s.", target)
+    if figure:
+        _draw(fd.pl.effects, table, figure)
+
+
+def _input_of(adata: Any, key: str) -> str | None:
+    from facet_dask._annotated.results import Result
+
+    return Result.of(adata, key).input
+
+
+def _in_flags(own: Sequence[click.Option]) -> AbstractContextManager[None]:
+    """Have the library's messages name a command's own options as its flags."""
+    flags = {flag.name: flag.opts[-1] for flag in own}
+    return reworded(
+        lambda text: respell(text, lambda name, value: None if value else flags.get(name))
+    )
+
+
+def _figure_target(values: dict[str, Any]) -> Location | None:
+    from facet_dask._storage.atomic import check_writable
+    from facet_dask._storage.location import Location
+
+    if not values["figure"]:
+        return None
+    target = Location.of(values["figure"], values["storage_options"])
+    if not target.name.lower().endswith(_FIGURE_SUFFIXES):
+        raise FacetError(f"The figure {target} must end in .png, .pdf or .svg.")
+    check_writable(target)
+    return target
+
+
+def _draw(plot: Any, data: Any, target: Location, **settings: Any) -> None:
+    from matplotlib import pyplot
+
+    from facet_dask._storage.atomic import staged
+
+    pyplot.switch_backend("agg")
+    figure = plot(data, show=False, **settings).figure
+    with staged(target) as draft:
+        kind = Path(target.name).suffix[1:]
+        figure.savefig(draft.url, format=kind, dpi=300, bbox_inches="tight")
+    pyplot.close(figure)
+    logger.info("Wrote %s.", target)
