@@ -3,42 +3,45 @@
 from __future__ import annotations
 
 import math
+from collections.abc import MutableMapping
+from functools import partial
 from typing import Any
 
 import anndata as ad
+import pandas as pd
 
 from facet_dask._annotated.storing import ALIGNED_SLOTS
-from facet_dask._sources.dispatch import lazy_matrix, location_of
-from facet_dask._sources.stored import stored_matrix
+from facet_dask._sources.elements import lazy_element
+from facet_dask._storage.failures import ServerError
 from facet_dask._storage.location import Location
 from facet_dask.errors import FacetError, warn
+from facet_dask.io._annotations import members, numbers_only, optional, read_element, read_frame
 
 _LARGEST_LOADED = 256e6
 
 
 def read_anndata(location: Location, root: Any) -> ad.AnnData:
+    """The AnnData in a group, which need not be the top of its file."""
+
     def lazy(*names: str) -> Any:
-        element = next((root[name] for name in names if name in root), None)
-        if element is None:
-            return None
-        # An HDF5 link can lead to another file, and the element's name is its name there.
-        return lazy_matrix(stored_matrix(location_of(element) or location, element))
+        name = next((name for name in names if name in root), None)
+        return None if name is None else lazy_element(location, root, name)
+
+    def frame(name: str) -> pd.DataFrame:
+        return location.attempt(lambda: read_frame(location, root[name]), name)
 
     if predates_encodings(root):
-        parts, raw = _before_encodings(location)
+        (parts, raw_var), slots = _before_encodings(location), ["layers"]
     else:
-        parts = {name: _element(location, root, name) for name in ("obs", "var")}
-        parts |= {slot: _mapping(location, root, slot) for slot in (*ALIGNED_SLOTS, "uns")}
-        raw = {}
-        if "raw/X" in root:
-            raw = {"var": _element(location, root, "raw/var")}
-            raw["varm"] = _mapping(location, root, "raw/varm")
-    return ad.AnnData(
-        X=lazy("X"),
-        layers={name: lazy(f"layers/{name}") for name in root.get("layers", ())},
-        raw={**raw, "X": lazy("raw/X", "raw.X")} if raw else None,
-        **parts,
-    )
+        parts, slots = {"obs": frame("obs"), "var": frame("var")}, ["layers", *ALIGNED_SLOTS, "uns"]
+        raw_var = frame("raw/var") if "raw/X" in root else None
+    raw = None if raw_var is None else {"X": lazy("raw/X", "raw.X"), "var": raw_var}
+    adata = ad.AnnData(lazy("X"), raw=raw, **parts)
+    for slot in slots:
+        _fill(location, root, slot, getattr(adata, slot))
+    if raw:
+        _fill(location, root, "raw/varm", adata.raw.varm)
+    return adata
 
 
 def predates_encodings(root: Any) -> bool:
@@ -46,7 +49,7 @@ def predates_encodings(root: Any) -> bool:
     return hasattr(root["obs"], "dtype")
 
 
-def _before_encodings(location: Location) -> tuple[dict[str, Any], dict[str, Any]]:
+def _before_encodings(location: Location) -> tuple[dict[str, Any], pd.DataFrame | None]:
     """The annotations of such a file, which only anndata's own reader knows."""
     if location.remote or location.is_zarr:
         raise FacetError(
@@ -55,30 +58,32 @@ def _before_encodings(location: Location) -> tuple[dict[str, Any], dict[str, Any
     backed = ad.read_h5ad(location.url, backed="r")
     try:
         parts = {slot: dict(getattr(backed, slot)) for slot in (*ALIGNED_SLOTS, "uns")}
-        raw = {} if backed.raw is None else {"var": backed.raw.var}
-        return {"obs": backed.obs, "var": backed.var, **parts}, raw
+        raw_var = None if backed.raw is None else backed.raw.var
+        return {"obs": backed.obs, "var": backed.var, **parts}, raw_var
     finally:
         backed.file.close()
 
 
-def _element(location: Location, root: Any, name: str) -> Any:
-    return location.attempt(lambda: ad.io.read_elem(root[name]), name)
-
-
-def _mapping(location: Location, root: Any, slot: str) -> dict[str, Any]:
-    """A slot's entries. One that the installed libraries cannot read does not stop a fit."""
-    entries = {}
+def _fill(location: Location, root: Any, slot: str, entries: MutableMapping[str, Any]) -> None:
+    """Add a slot's entries. A fit needs none unless it asks, so even a damaged one is left out."""
     reopens = not (location.remote or location.is_zip)
-    for key in root.get(slot, ()):
-        name = f"{slot}/{key}"
-        try:
-            if slot != "uns" and reopens and _is_large_matrix(root[name]):
-                entries[key] = ad.experimental.read_elem_lazy(root[name])
+
+    def add(name: str, path: str) -> None:
+        with optional(location, f"{slot}/{name}"):
+            if slot == "layers":
+                entries[name] = numbers_only(lazy_element(location, root, path))
+            elif slot != "uns" and reopens and _is_large_matrix(root[path]):
+                entries[name] = ad.experimental.read_elem_lazy(root[path])
             else:
-                entries[key] = _element(location, root, name)
+                entries[name] = read_element(location, root[path])
+
+    for name, key in members(root[slot]).items() if slot in root else ():
+        try:
+            location.attempt(partial(add, name, f"{slot}/{key}"), f"{slot}/{name}")
+        except ServerError:
+            raise
         except FacetError as error:
-            warn(f"Leaving out {name}. {error}")
-    return entries
+            warn(f"Leaving out {slot}/{name}. {error}")
 
 
 def _is_large_matrix(element: Any) -> bool:

@@ -3,18 +3,23 @@
 from __future__ import annotations
 
 import hashlib
-import os
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 
 from facet_dask._storage.location import FILE_SUFFIXES, Location
 
-_SUFFIXES = re.compile(rf"(\.(zarr|{FILE_SUFFIXES}))+$", re.I)
+_SUFFIXES = re.compile(rf"(\.(zarr|rda|rdata|{FILE_SUFFIXES}))+$", re.I)
+_MAX_BYTES = 150  # File systems allow 255, and suffixes and drafts add to the name.
 
 
 def safe_name(text: str) -> str:
-    return re.sub(r"[^\w.+-]+", "_", text).strip("._-")[:150] or "input"
+    """Letters of any script, with their accents in one spelling, digits, and `_.+-`."""
+    composed = unicodedata.normalize("NFC", text)
+    kept = (c if unicodedata.category(c)[0] in "LMN" or c in "_.+-" else " " for c in composed)
+    name = "_".join("".join(kept).split()).strip("._-")
+    return name.encode()[:_MAX_BYTES].decode(errors="ignore") or "input"
 
 
 def with_digest(name: str, location: Location) -> str:
@@ -34,4 +39,4 @@ def distinct_names(locations: Sequence[Location]) -> list[str]:
 
 
 def _with_folder(name: str, location: Location) -> str:
-    return safe_name(f"{os.path.basename(os.path.dirname(repr(location)))}_{name}")
+    return safe_name(f"{location.parent.name}_{name}")

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 import warnings
 from collections.abc import Iterator, Mapping
 from typing import Any, Literal
@@ -14,38 +13,51 @@ from facet_dask._process.scope import process_wide
 from facet_dask._storage.location import Location
 from facet_dask.errors import FacetError
 from facet_dask.io._anndata import read_anndata
+from facet_dask.io._choices import refuse_modality
+from facet_dask.io._collections import read_mudata, read_spatialdata
 from facet_dask.io._counts_table import read_counts_table
+from facet_dask.io._formats import TABLE_SUFFIX as TABLE_SUFFIX
+from facet_dask.io._formats import Format, family_of
+from facet_dask.io._h5seurat import read_h5seurat
 from facet_dask.io._loom import read_loom
-from facet_dask.io._tenx import read_10x_h5, read_10x_mtx
-
-TABLE_SUFFIX = re.compile(r"\.(csv|tsv|txt|tab)(\.gz|\.bz2)?$", re.I)
-_MTX_SUFFIX = re.compile(r"\.(mtx|tar|tgz)(\.gz)?$", re.I)
-_PACKED_SUFFIX = re.compile(r"\.((h5ad|h5|loom)\.(gz|bz2)|xz|zst|7z|rar)$", re.I)
-_FOREIGN_SUFFIX = re.compile(r"\.(rds|rda|rdata|h5seurat|h5mu|xlsx?)$", re.I)
+from facet_dask.io._matrix_market import read_matrix_market
+from facet_dask.io._rds import read_rds
+from facet_dask.io._tenx import read_10x_h5
 
 
 def read(
     path: str | os.PathLike[str],
     *,
+    modality: str | None = None,
+    format: Format | None = None,
     genome: str | None = None,
     genes_in: Literal["rows", "columns"] | None = None,
     storage_options: Mapping[str, Any] | None = None,
 ) -> ad.AnnData:
     """Open counts, or a stored result.
 
-    The matrices of h5ad, Zarr, 10x h5 and loom files stay on disk, as Dask arrays, and no file
-    is left open. Matrix Market files and text tables are loaded, as sparse matrices.
+    The matrices of HDF5 files and Zarr stores stay on disk, as Dask arrays, and no file is left
+    open. Matrix Market files, text tables and R's files are loaded, as sparse matrices.
 
     Parameters
     ----------
     path
-        A path or an fsspec URL: h5ad; Zarr, also zipped; 10x h5; a 10x folder, its archive or
-        its `.mtx` file; loom; CSV or TSV.
+        A path or an fsspec URL: h5ad; Zarr, also zipped; h5mu; a SpatialData store; 10x h5; loom;
+        h5Seurat; a Seurat object or SingleCellExperiment in an `.rds` file; CSV or TSV; or a folder
+        from Cell Ranger, STARsolo, kallisto, alevin-fry or Parse, its archive or its `.mtx` file.
+    modality
+        What to take from a file that holds several kinds of data: a modality of MuData, an assay
+        of Seurat, an alternative experiment, a table of SpatialData, or a type of 10x features.
+        The default is RNA, or the only one.
+    format
+        The format, if the name is misleading. By default it is told from the name, and without a
+        known suffix from the content.
     genome
-        The genome to take from a 10x h5 file that has several.
+        The genome to take from 10x or Parse files that have several, or `"all"`. A host with the
+        few genes of a virus or a construct is read whole by default.
     genes_in
-        Whether a text table has its genes in `"rows"` or in `"columns"`. It is needed unless
-        the names make that plain.
+        Whether a text table or a plain R matrix has its genes in `"rows"` or in `"columns"`. It is
+        needed unless the names make that plain.
     storage_options
         Passed to fsspec for a URL.
 
@@ -60,9 +72,25 @@ def read(
     >>> fd.read("counts.h5ad").shape
     (500, 2000)
     """
+    if genes_in not in {None, "rows", "columns"}:
+        raise FacetError(f"`genes_in` must be 'rows' or 'columns', not {genes_in!r}.")
     location = Location.of(path, storage_options)
+
+    def read_once() -> ad.AnnData:
+        match family_of(location, format):
+            case "groups":
+                with location.open() as root:
+                    return _read_groups(location, root, modality, genome)
+            case "matrix market":
+                return read_matrix_market(location, genome, modality)
+            case "r":
+                return read_rds(location, modality, genes_in)
+            case "table":
+                refuse_modality(location, modality)
+                return read_counts_table(location, genes_in)
+
     with _quietly():
-        return location.attempt(lambda: _read(location, genome, genes_in))
+        return location.attempt(read_once)
 
 
 @process_wide
@@ -74,20 +102,20 @@ def _quietly() -> Iterator[None]:
         yield
 
 
-def _read(location: Location, genome: str | None, genes_in: str | None) -> ad.AnnData:
-    if foreign := _FOREIGN_SUFFIX.search(location.name):
-        raise FacetError(
-            f"{location} is a {foreign[0]} file. Export it as h5ad, Zarr or CSV first."
-        )
-    if _PACKED_SUFFIX.search(location.name):
-        raise FacetError(f"{location} cannot be read while it is compressed. Unpack it first.")
-    if TABLE_SUFFIX.search(location.name):
-        return read_counts_table(location, genes_in)
-    if _MTX_SUFFIX.search(location.name) or (location.is_folder and not location.is_zarr):
-        return read_10x_mtx(location)
-    with location.open() as root:
-        if "obs" in root or "var" in root:
-            return read_anndata(location, root)
-        if "row_attrs" in root:
-            return read_loom(location, root)
-        return read_10x_h5(location, root, genome)
+def _read_groups(
+    location: Location, root: Any, modality: str | None, genome: str | None
+) -> ad.AnnData:
+    """An HDF5 file or a Zarr store, whose top groups show what wrote it."""
+    if "mod" in root:
+        return read_mudata(location, root, modality)
+    if "obs" in root or "var" in root:
+        refuse_modality(location, modality)
+        return read_anndata(location, root)
+    if "row_attrs" in root:
+        refuse_modality(location, modality)
+        return read_loom(location, root)
+    if "tables" in root or "table" in root:
+        return read_spatialdata(location, root, modality)
+    if "assays" in root and "cell.names" in root:
+        return read_h5seurat(location, root, modality)
+    return read_10x_h5(location, root, genome, modality)
