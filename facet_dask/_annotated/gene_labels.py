@@ -6,10 +6,11 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from facet_dask._annotated.columns import column, text
 from facet_dask._annotated.gene_spelling import (
@@ -41,6 +42,8 @@ _BEFORE_ACCESSION = re.compile(r"^(.+?)_+ENS[A-Z]*\d{11}", re.M)
 _MADE_UNIQUE = re.compile(r"[-.]\d")
 _SAMPLE = 200
 
+Labels: TypeAlias = Sequence[str] | NDArray[np.object_] | pd.Index
+
 
 def gene_names(var: Any) -> pd.Index:
     """The index as text. `astype(str)` would keep a missing name as NaN."""
@@ -69,7 +72,7 @@ def identifiers(var: Any) -> pd.Index:
     return best.where(best != "", index)
 
 
-def _columns(var: Any, wanted: Sequence[str]) -> Iterator[pd.Index]:
+def _columns(var: Any, wanted: list[str]) -> Iterator[pd.Index]:
     """The wanted columns that tell genes apart, as text, with "" for a missing entry."""
     letters = {name: re.sub("[^a-z]", "", str(name).lower()) for name in var.columns}
     present = [name for name in letters if letters[name] in wanted]
@@ -104,9 +107,9 @@ class GeneLabels:
     Of a part of a table, `repeated` marks the names that the whole table had more than once.
     """
 
-    identifiers: Sequence[str]
-    names: Sequence[str]
-    symbols: Sequence[str]
+    identifiers: Labels
+    names: Labels
+    symbols: Labels
     repeated: Mask | None = None
     genomes: Sequence[str] = ()
 
@@ -121,7 +124,7 @@ class GeneLabels:
         return cls(model.identifiers, model.genes, model.symbols, model.repeated)
 
     @classmethod
-    def of_list(cls, names: Sequence[str]) -> GeneLabels:
+    def of_list(cls, names: Labels) -> GeneLabels:
         return cls(names, names, names)
 
     def __len__(self) -> int:
@@ -144,7 +147,7 @@ class GeneLabels:
         """The different ways to name the genes, the most stable first."""
         names = np.array(self.names, dtype=object)
 
-        def from_column(labels: Sequence[str]) -> list[Labelling]:
+        def from_column(labels: Labels) -> list[Labelling]:
             differs = np.array(labels, dtype=object) != names
             if not differs.any():
                 return []

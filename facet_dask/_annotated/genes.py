@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from facet_dask._annotated.columns import column, text
-from facet_dask._annotated.gene_labels import GeneLabels, gene_names, identifiers, symbols
+from facet_dask._annotated.gene_labels import GeneLabels, Labels, gene_names, identifiers, symbols
 from facet_dask._annotated.gene_map import GeneMap, pair_by_map
 from facet_dask._annotated.gene_matching import pair
 from facet_dask._annotated.gene_spelling import Spelling
@@ -118,6 +118,6 @@ def same_genes(var: Any, source: Any) -> Indices:
     return np.where(found.ambiguous & (not ours.by_name.may_be_rows), by_label, found.rows)
 
 
-def _numbered(names: Sequence[str]) -> pd.MultiIndex:
+def _numbered(names: Labels) -> pd.MultiIndex:
     labels = pd.Series(names)
     return pd.MultiIndex.from_arrays([labels, labels.groupby(labels).cumcount()])
