@@ -78,6 +78,8 @@ def _joined(location: Location, assay: RValue, kind: str) -> sparse.csr_matrix:
     """Seurat 5 may split a matrix into layers, each with some of the cells and genes."""
     layers = assay["layers"].entries()
     names = [name for name in layers if name.partition(".")[0] == kind]
+    # An object that was made from all of `Read10X` has a layer for each type of feature.
+    names = [name for name in names if "Gene Expression" in name] or names
     has_cell, has_gene = (
         dict(zip(table.dimnames()[1], table.transposed(), strict=True))
         for table in (assay["cells"], assay["features"])

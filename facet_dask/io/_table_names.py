@@ -16,7 +16,7 @@ from facet_dask.errors import FacetError, format_list, logger, warn
 
 _GENE_HEADING = re.compile(r"(gene|feature|symbol|ensembl|entrez)s?[\W_]?(id|name|symbol)?s?", re.I)
 _CELL_HEADING = re.compile(
-    r"(cell|barcode|spot|bead|bin|entity|object|nucleus)s?[\W_]?(id|name|barcode|index|label|number)?s?",
+    r"(cell|barcode|spot|bead|bin(?=.?id)|entity|object|nucleus)s?[\W_]?(id|name|barcode|index|label|number)?s?",
     re.I,
 )
 _NAME_HEADING = re.compile(r"|id|index|name|x|unnamed: 0|row.?names?", re.I)
@@ -32,7 +32,7 @@ _OF_A_GENE = re.compile(
 _OF_A_CELL = re.compile(
     r"(seurat.|assigned.)?cluster(s|.?id)?|leiden|louvain|\w+_snn_res.*|(umap|t.?sne).?[123]|pc_\d+"
     r"|(batch|sample|donor|patient|replicate|plate|slide|section|region)(.?(id|tag|index))?"
-    r"|n.?(umi|gene|count|feature)s?([._].+)?|(total|transcript).counts.*|(log1p|pct|percent)[._].+"
+    r"|n.?(umi|gene|count|feature)s?([._].+)?|(total|transcript).counts.*|(log1p|pct|percent)[._]\D.*"
     r"|(cell.|nucleus.)?(?-i:[Aa]rea|[Vv]olume)|fov(.?(id|index))?|in.tissue|unnamed: \d+"
     r"|(cent(er|re|roid)|coord|global|local|pos|position|spatial|min|max).?[xyz]([._].+)?"
     r"|[xyz].?(cent(er|re|roid)|coord(inate)?|global|local|location|pos|position)([._].+)?"
@@ -168,10 +168,10 @@ def _extra_columns(
     counts: sparse.csr_matrix, columns: pd.Index, heading: str, *, genes_in_rows: bool
 ) -> Mask:
     """The columns of numbers that describe the rows, by their headings or by their values."""
+    describes = describes_genes if genes_in_rows else describes_cells
+    extra = np.array([describes(name) or name.lower() in {"id", "index"} for name in columns])
     if genes_in_rows:
-        return _matching(columns, _OF_A_GENE)
-    extra = _matching(columns, _OF_A_CELL) | _matching(columns, _CELL_HEADING)
-    extra |= columns.str.lower().isin(["id", "index"])
+        return extra
     present = {heading.lower(), *columns.str.lower()}
     for axes in _AXES:
         if present.issuperset(axes[:2]) and not present.issubset({heading.lower(), *axes}):

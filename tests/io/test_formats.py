@@ -5,6 +5,7 @@ import shutil
 import tarfile
 
 import anndata as ad
+import fsspec
 import h5py
 import numpy as np
 import pandas as pd
@@ -195,6 +196,9 @@ WRITERS = {
 def test_the_content_or_the_option_tells_the_format(format, counts, tmp_path):
     WRITERS[format](counts, path := tmp_path / "25717328")
     np.testing.assert_array_equal(dense(fd.read(path).X), counts.X.toarray())
+    with fsspec.open(url := f"memory://{tmp_path.name}/content", "wb") as file:
+        file.write(path.read_bytes())
+    np.testing.assert_array_equal(dense(fd.read(url).X), counts.X.toarray())
     misnamed = shutil.copy(path, tmp_path / "a.rds")
     np.testing.assert_array_equal(dense(fd.read(misnamed, format=format).X), counts.X.toarray())
 

@@ -59,6 +59,10 @@ def test_layers_with_other_genes_are_joined_by_name():
     assert_holds(fd.read(FILES / "seurat5_merged.rds"), expected)
 
 
+def test_a_layer_of_antibodies_is_not_counted():
+    assert_holds(fd.read(FILES / "seurat5_feature_types.rds"), COUNTS.assign(CD4=0, CD8=0))
+
+
 def test_without_counts_the_normalised_data_are_taken():
     assert_holds(fd.read(FILES / "seurat4_without_counts.rds"), np.log1p(COUNTS))
 

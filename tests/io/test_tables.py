@@ -43,6 +43,7 @@ SAME = {
     "text at the end": "gene,a,b,c,note\nCD3D,1,0,2,T cells\nNA,0,5,0,\nMARCH1,300,0,1,E3\n",
     "a line break": 'gene,note,a,b,c\nCD3D,"T\ncells",1,0,2\nNA,5",0,5,0\nMARCH1,x,300,0,1\n',
     "names in the last column": "kind,a,b,c,gene\nx,1,0,2,CD3D\nx,0,5,0,NA\ny,300,0,1,MARCH1\n",
+    "an index at the end": "gene,a,b,c,ID\nCD3D,1,0,2,915\nNA,0,5,0,7\nMARCH1,300,0,1,55016\n",
     "a row of clusters": CLEAN.replace("CD3D", "cluster,1,1,2\nCD3D"),
     "whole numbers with decimal commas": CLEAN.replace(",", ";").replace("300", "300,0"),
     "featureCounts": "Geneid,Chr,Start,Length,a,b,c\nCD3D,11,5,9,1,0,2\n"
@@ -140,7 +141,7 @@ def test_numbers_that_describe_cells_are_no_genes(tmp_path, caplog):
 
 COUNTS = pd.DataFrame(
     np.random.default_rng(0).poisson(1, (30, 8)),
-    columns=["ACTB", "B2M", "CD3D", "LYZ", "GC", "y", "row", "MAX"],
+    columns=["ACTB", "B2M", "CD3D", "LYZ", "GC", "y", "row", "bin"],
 )
 NUMBERS, PLACES = 7 + 911 * np.arange(30), np.random.default_rng(1).uniform(0, 900, 30)
 # What stands before the genes and after them, and the name of the second cell.

@@ -41,6 +41,8 @@ if (packageVersion("SeuratObject") >= "5") {
   first <- CreateSeuratObject(counts[-2, 1:3])
   merged <- merge(first, CreateSeuratObject(counts[6:1, 4:8]))
   save_as(merged, "seurat5_merged")
+  types <- list(`Gene Expression` = counts, `Antibody Capture` = proteins)
+  save_as(CreateSeuratObject(types), "seurat5_feature_types")
   save_as(counts, "dgCMatrix", compress = "bzip2")
   save_as(as(counts, "TsparseMatrix"), "dgTMatrix")
   save_as(t(dense), "cells_by_genes", ascii = TRUE)
