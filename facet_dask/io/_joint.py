@@ -21,7 +21,7 @@ from facet_dask._sources.dispatch import lazy_matrix
 from facet_dask._storage.location import Location
 from facet_dask.errors import FacetError
 from facet_dask.io._names import distinct_names
-from facet_dask.io._read import read
+from facet_dask.io._read import Format, read
 
 Join = Literal["inner", "outer"]
 
@@ -33,6 +33,8 @@ def read_joint(
     join: Join = "inner",
     layer: str | None = None,
     use_raw: bool = False,
+    modality: str | None = None,
+    format: Format | None = None,
     genome: str | None = None,
     genes_in: Literal["rows", "columns"] | None = None,
     storage_options: Mapping[str, Any] | None = None,
@@ -51,6 +53,8 @@ def read_joint(
         Keep the genes that all files have (`"inner"`), or that any has (`"outer"`, with zeros).
     layer, use_raw
         Which matrix of each file becomes `X`.
+    modality, format
+        As in :func:`read`, for every file.
 
     Returns
     -------
@@ -65,7 +69,8 @@ def read_joint(
     >>> fd.read_joint(["a.zarr", "b.zarr"]).shape
     (500, 2000)
     """
-    options = ReadOptions.among(locals()).values()
+    options: dict[str, Any] = {"modality": modality, "format": format}
+    options |= ReadOptions.among(locals()).values()
     paths = list(paths)
     names = distinct_names([Location.of(path) for path in paths])
     parts = {
