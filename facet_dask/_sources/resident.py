@@ -112,6 +112,8 @@ class ResidentDense(DenseSource):
 class DaskRows(Source):
     """A Dask array. Each block is computed by the task that needs it, so few exist at once."""
 
+    memory_advice = "Open the file with `fd.read`, or make the Dask array with smaller `chunks`."
+
     def __init__(self, array: Any, upstream_bytes: int, beneath: Sequence[Source]) -> None:
         self.shape, self.dtype, self._array = array.shape, array.dtype, array
         self._upstream_bytes, self.inputs = upstream_bytes, beneath

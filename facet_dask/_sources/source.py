@@ -37,6 +37,8 @@ class Source(ABC):
     resident: bool = False
     #: Whether `open` works without `by_rows`.
     has_rows: bool = True
+    #: What the user can do if reading it takes too much memory.
+    memory_advice: str = ""
     #: The sources that it is made from.
     inputs: Sequence[Source] = ()
 

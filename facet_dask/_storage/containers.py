@@ -30,7 +30,8 @@ def open_hdf5(file: Any) -> Any:
     try:
         return h5py.File(file, "r")
     except OSError as error:
-        if not lacks_locks(error):
+        # A file that this process has open without a lock can only be opened so again.
+        if not (lacks_locks(error) or "locking flag values" in str(error)):
             raise
         return h5py.File(file, "r", locking=False)
 

@@ -74,6 +74,11 @@ def test_a_file_system_without_locks(counts, number, forced, tmp_path, monkeypat
         np.testing.assert_array_equal(fd.read(path).X.compute().toarray(), counts.X.toarray())
 
 
+def test_a_file_that_is_open_without_a_lock(counts, tmp_path):
+    with h5py.File(path := write_h5ad(counts, tmp_path / "a.h5ad"), locking=False):
+        assert fd.read(path).X.compute().sum() == counts.X.sum()
+
+
 def test_a_url_that_reads_as_a_pattern_is_not_written(expected):
     fd.write(expected, "memory://results/out1.zarr")
     with pytest.raises(fd.FacetError, match="pattern"):
