@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from facet_dask._kernels.block import damaged
 from facet_dask._sources.chunks import ZarrReader
 from facet_dask._sources.dispatch import lazy_matrix, location_of
 from facet_dask._sources.stored import stored_matrix
@@ -40,55 +41,63 @@ def _refuse_links(location: Location, root: Any, name: str) -> None:
             raise FacetError(f"{path} in {location} links to another file. Download both.")
 
 
+class DoubtfulLabelsError(ValueError):
+    """A column may or may not have lost a chunk. The rest of the store can still be used."""
+
+
 def check_complete(location: Location, element: Any) -> None:
     """Refuse a table, or a column of names or labels, that has lost a chunk.
 
     Zarr leaves out a chunk of zeros or of empty text, so only the rest can show one to be lost.
     """
-    if location.is_zarr:
-        location.attempt(lambda: _check_labels(location, element), element.name)
+    if location.is_zarr and not location.attempt(lambda: _check(location, element), element.name):
+        raise DoubtfulLabelsError(
+            "a chunk is absent and a category is unused, so the chunk may be lost. If the store "
+            "is sound, write it again after `remove_unused_categories()`"
+        )
 
 
-def _check_labels(location: Location, element: Any, *, distinct: bool = False) -> None:
+def _check(location: Location, element: Any, *, distinct: bool = False) -> bool:
+    """Raise for a chunk that is surely lost, and tell whether the element is beyond doubt."""
     encoding = element.attrs.get("encoding-type")
     if encoding == "dataframe":
-        index = element.attrs.get("_index")
-        for column in filter(None, [index, *element.attrs["column-order"]]):
-            _check_labels(location, element[column], distinct=column == index)
-    elif encoding == "categorical":
-        _check_labels(location, element["categories"], distinct=True)
+        index = element.attrs.get("_index") or f"column_{element.attrs.get('df:index')}"
+        verdicts = [
+            _check(location, part, distinct=key == index) for key, part in element.members()
+        ]
+        return all(verdicts)
+    if encoding == "categorical":
+        _check(location, element["categories"], distinct=True)
+        codes = _with_absent_chunks(location, element["codes"], distinct=False)
         n_categories = _values(element["categories"]).shape[0]
-        _check_chunks(location, element["codes"], n_categories=n_categories)
+        return codes is None or len(np.unique(codes[codes >= 0])) >= n_categories
     # A missing value is stored as empty text, so with those any chunk may be absent.
-    elif encoding == "string-array" or (
+    if encoding == "string-array" or (
         encoding == "nullable-string-array" and not element["mask"][:].any()
     ):
-        _check_chunks(location, _values(element), distinct or element.basename == "_index")
+        distinct = distinct or element.basename == "_index"
+        _with_absent_chunks(location, _values(element), distinct=distinct)
+    return True
 
 
 def _values(element: Any) -> Any:
     return element if hasattr(element, "dtype") else element["values"]
 
 
-def _check_chunks(
-    location: Location, array: Any, distinct: bool = False, *, n_categories: int = 0
-) -> None:
-    if array.ndim != 1 or not (size := array.shape[0]):
-        return
+def _with_absent_chunks(location: Location, array: Any, *, distinct: bool) -> NDArray[Any] | None:
+    """The values if some chunks are absent, as they may be; None if all are stored."""
+    if array.ndim != 1 or not array.size:
+        return None
     with location.zarr_files() as files:
         absent = ZarrReader(array, location, files, lambda *_: True).absent_chunks()
     if not absent:
-        return
-    values, length = array[:], array.chunks[0]
-    is_absent = np.isin(np.arange(size) // length, absent)
+        return None
+    values = array[:]
+    is_absent = np.isin(np.arange(array.size) // array.chunks[0], absent)
     repeats = distinct and is_absent.sum() > 1
-    lacks_a_category = n_categories and len(np.unique(values[values >= 0])) < n_categories
-    if repeats or lacks_a_category or _breaks_off(values == values[is_absent.argmax()], is_absent):
-        raise FacetError(
-            f"{array.path} in {location} has no chunk {format_list(absent)}, and "
-            "the other labels suggest a loss. Copy or write the store again. If it is sound, "
-            "write it without unused categories."
-        )
+    if repeats or _breaks_off(values == values[is_absent.argmax()], is_absent):
+        raise damaged(f"{array.path} in {location}", f"it has no chunk {format_list(absent)}")
+    return values
 
 
 def _breaks_off(is_fill: NDArray[np.bool_], is_absent: NDArray[np.bool_]) -> bool:

@@ -116,10 +116,6 @@ class StoredCsr(_Stored):
         if location.is_zarr and self.size and group["indptr"].chunks[0] <= shape[0]:
             self._leading_zeros = self._count_leading_zeros()
 
-    @classmethod
-    def of(cls, location: Location, group: Any, shape: tuple[int, int]) -> StoredCsr:
-        return cls(location, group, shape)
-
     @property
     def n_values(self) -> int:
         return self.size

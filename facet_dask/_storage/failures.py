@@ -96,6 +96,8 @@ def _lacks_credentials(error: Exception) -> bool:
 
 def _status(error: Exception) -> int | None:
     """The HTTP status of a refusal, as aiohttp, gcsfs and botocore each report it."""
+    if isinstance(error, OSError) and str(error).startswith("Forbidden: "):  # From gcsfs.
+        return 403
     for cause in filter(_is_from_network, _causes(error)):
         status = getattr(cause, "status", None)
         if type(cause).__module__.startswith("gcsfs"):

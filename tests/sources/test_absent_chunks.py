@@ -78,7 +78,7 @@ def test_a_run_of_the_first_label_may_be_absent(labels, tmp_path):
 
 @pytest.mark.parametrize(
     ("labels", "chunk"),
-    [(SHUFFLED[:90], 0), (SHUFFLED, 0), (SHUFFLED, 3), (runs(250, 150), 3), (runs(50, 350), 2)],
+    [(SHUFFLED, 0), (SHUFFLED, 3), (runs(250, 150), 3), (runs(50, 350), 2)],
 )
 @pytest.mark.parametrize("zarr_format", [2, 3])
 def test_a_lost_chunk_of_labels_is_found(labels, chunk, zarr_format, tmp_path):
@@ -87,6 +87,16 @@ def test_a_lost_chunk_of_labels_is_found(labels, chunk, zarr_format, tmp_path):
     os.remove(tmp_path / "a.zarr/obs/label/codes" / ("c" if zarr_format == 3 else "") / str(chunk))
     with pytest.raises(fd.FacetError, match=f"obs/label/codes in .* has no chunk .*{chunk}"):
         check()
+
+
+def test_a_column_that_may_have_lost_its_only_chunk_cannot_be_used(counts, expected, tmp_path):
+    counts.obs["batch"] = SHUFFLED
+    os.remove(write_zarr(counts, tmp_path / "a.zarr") / "obs/batch/codes/c/0")
+    with pytest.warns(fd.FacetWarning, match=r"obs/batch.*may be lost"):
+        adata = fd.read(tmp_path / "a.zarr")
+    with pytest.raises(fd.FacetError, match="batch"):
+        fitted(adata, batch_key="batch")
+    assert_same_fit(fitted(adata), expected, 0)
 
 
 @pytest.mark.parametrize("names", ["_index", "label/categories"])
