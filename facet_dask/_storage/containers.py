@@ -1,8 +1,7 @@
-"""Opening HDF5 files, Zarr stores and zip archives for reading."""
+"""Opening HDF5 files, zip archives and remote files for reading."""
 
 from __future__ import annotations
 
-import asyncio
 import gc
 import io
 import os
@@ -14,7 +13,7 @@ from typing import Any
 import fsspec
 
 from facet_dask._process.scope import process_wide
-from facet_dask._storage.failures import ABSENT_FILE, lacks_locks
+from facet_dask._storage.failures import lacks_locks
 from facet_dask.errors import FacetError
 
 #: A Zarr group holds one of these, in format 3 and in format 2.
@@ -34,23 +33,6 @@ def open_hdf5(file: Any) -> Any:
         if not (lacks_locks(error) or "locking flag values" in str(error)):
             raise
         return h5py.File(file, "r", locking=False)
-
-
-def open_zarr(fs: Any, root: str, *, zipped: bool) -> Any:
-    """Open a store through an fsspec file system."""
-    import zarr
-    from fsspec.implementations.asyn_wrapper import AsyncFileSystemWrapper
-
-    if root.startswith(("http://", "https://")):  # In URLs, zarr would skip names with # or ?.
-        parent, _, root = root.rpartition("/")
-        fs = fsspec.filesystem("dir", path=parent, fs=fs, skip_instance_cache=True)
-    # The members of an archive share one file position, so reads must take turns.
-    turns = asyncio.Semaphore() if zipped else None
-    fs = AsyncFileSystemWrapper(fs, asynchronous=True, semaphore=turns, skip_instance_cache=True)
-    absent = ABSENT_FILE if zipped else (FileNotFoundError, IsADirectoryError, NotADirectoryError)
-    store = zarr.storage.FsspecStore(fs, read_only=True, path=root, allowed_exceptions=absent)
-    # Consolidated metadata can be out of date, but it saves a request for each element.
-    return zarr.open_group(store, mode="r", use_consolidated=False if zipped else None)
 
 
 @contextmanager

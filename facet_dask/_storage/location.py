@@ -154,7 +154,9 @@ class Location(Address):
 
             # zarr would parse a string as a URL.
             return zarr.open_group(Path(self.url), mode="r", use_consolidated=False)
-        root = containers.open_zarr(*stack.enter_context(self.zarr_files()), zipped=self.is_zip)
+        from facet_dask._storage.zarr_store import open_zarr
+
+        root = open_zarr(*stack.enter_context(self.zarr_files()), zipped=self.is_zip)
         is_indexed = self.is_zip or root.metadata.consolidated_metadata is not None
         if not (is_indexed or any(name in root for name in self.listing() or ())):
             raise ServerError(

@@ -7,6 +7,7 @@ from subprocess import DEVNULL
 import anndata as ad
 import fsspec
 import pytest
+import zarr
 from support import (
     SMALL_FLAGS,
     assert_same_fit,
@@ -70,6 +71,15 @@ def test_a_batch_on_s3_notices_a_changed_object(s3, tmp_path, monkeypatch):
         assert f"a.h5ad: {status}" in cli(
             "batch", "s3://bucket/many/*.h5ad", "-o", "s3://bucket/results", *SMALL_FLAGS
         )
+
+
+def test_a_store_without_consolidated_metadata_is_listed(s3, counts, tmp_path):
+    fs, options = s3
+    counts.layers["twice"] = 2 * counts.X
+    ad.io.write_elem(zarr.open_group(tmp_path / "a.zarr", mode="w"), "/", counts)
+    fs.put(str(tmp_path / "a.zarr"), "bucket/plain/store", recursive=True)
+    found = fd.read("s3://bucket/plain/store", storage_options=options)
+    assert found.layers["twice"].compute().sum() == 2 * counts.X.sum()
 
 
 def test_a_missing_object_is_an_error(s3, counts, tmp_path):
