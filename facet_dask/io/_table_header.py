@@ -96,9 +96,10 @@ def _is_row_of_counts(
 
 
 def _text_columns(location: Location, names: list[str], columns: list[list[str]]) -> list[bool]:
-    """The columns that name or describe the rows. One of missing values is none of them."""
+    """The columns that name or describe the rows. An empty one may be a cell without counts."""
     is_text = [
-        not any(map(is_number, column)) and not (name and set(column) <= _MISSING)
+        not any(map(is_number, column))
+        and (not name or describes_cells(name) or not set(column) <= _MISSING)
         for name, column in zip(names, columns, strict=True)
     ]
     # A table that was not pasted into a sheet's first column has an empty margin.

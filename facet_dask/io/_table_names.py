@@ -30,7 +30,8 @@ _OF_A_GENE = re.compile(
 )
 # Numbers that Seurat, scanpy and the vendors of imaging and plate methods write there.
 _OF_A_CELL = re.compile(
-    r"(seurat.|assigned.)?cluster(s|.?id)?|leiden|louvain|\w+_snn_res.*|(umap|t.?sne).?[123]|pc_\d+"
+    r"(seurat.|assigned.|neuron.)?cluster(s|.?id)?|cell.?(type|class)|leiden|louvain|\w+_snn_res.*"
+    r"|(umap|t.?sne).?[123]|pc_\d+"
     r"|(batch|sample|donor|patient|replicate|plate|slide|section|region)(.?(id|tag|index))?"
     r"|n.?(umi|gene|count|feature)s?([._].+)?|(total|transcript).counts.*|(log1p|pct|percent)[._]\D.*"
     r"|(cell.|nucleus.)?(?-i:[Aa]rea|[Vv]olume)|fov(.?(id|index))?|in.tissue|unnamed: \d+"

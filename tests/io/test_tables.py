@@ -169,6 +169,11 @@ VENDORS = {
         {"north": PLACES},
         "918",
     ),
+    "MERFISH": (
+        {"Cell_ID": NUMBERS, "Bregma": 0.2, "Sex": "F", "Neuron_cluster_ID": ""},
+        {},
+        "918",
+    ),
     "labels at the end": ({"barcode": NUMBERS}, {"type": "T cell", "leiden": 3}, "918"),
 }
 
