@@ -20,8 +20,9 @@ from facet_dask._sources.derived import Remapped, Stacked
 from facet_dask._sources.dispatch import lazy_matrix
 from facet_dask._storage.location import Location
 from facet_dask.errors import FacetError
+from facet_dask.io._formats import Format
 from facet_dask.io._names import distinct_names
-from facet_dask.io._read import Format, read
+from facet_dask.io._read import read
 
 Join = Literal["inner", "outer"]
 
