@@ -4,7 +4,7 @@ import inspect
 import logging
 import re
 import warnings
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from itertools import islice
@@ -50,10 +50,14 @@ def warn(message: str, *, routine: bool = False) -> None:
 
 
 @contextmanager
-def collected_warnings() -> Iterator[list[str]]:
-    """The warnings of one job, each once, to store with its result. Inner steps share the list."""
+def collected_warnings(said: Iterable[str] = ()) -> Iterator[list[str]]:
+    """The warnings of one job, each once, to store with its result.
+
+    Inner steps share the list. A step that adds to a result starts from what was `said` of it.
+    """
     outer = _collected.get()
     collected = [] if outer is None else outer
+    collected += [message for message in said if message not in collected]
     token = _collected.set(collected)
     try:
         yield collected

@@ -44,7 +44,7 @@ def select_genes(
     target_sum: float = 1e4,
     selection: Selection = "variance",
     scale: bool = True,
-    max_value: float | None = 10,
+    max_value: float | None = 30,
     batch_key: str | None = None,
     covariates: str | Iterable[str] | None = None,
     client: Client | None = None,

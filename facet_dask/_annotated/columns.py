@@ -55,7 +55,8 @@ def _is_reordering(labels: pd.Index, names: pd.Index) -> bool:
 
 def text(values: Iterable[Any]) -> NDArray[np.object_]:
     """Strings, in the one array type that every anndata version stores."""
-    return np.array([str(value) for value in values], dtype=object)
+    listed = values.tolist() if isinstance(values, pd.Index | np.ndarray) else values  # Far faster.
+    return np.array(list(map(str, listed)), dtype=object)
 
 
 def is_numeric(values: pd.Series) -> bool:

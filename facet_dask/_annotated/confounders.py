@@ -17,6 +17,8 @@ from facet_dask.errors import FacetError, format_list, warn
 
 MAX_LEVELS = 5_000
 _ROUNDING = 1e-14
+_FEW_VALUES = 50
+_MEANINGS = ("labels", "numbers")
 _MISSING = "(missing)"
 
 
@@ -42,15 +44,23 @@ class Confounder:
 
     @classmethod
     def learn(cls, obs: Any, name: str, chosen: Mask | None, *, option: str) -> Confounder:
+        stem, _, meaning = name.rpartition(":")
+        name, meaning = (
+            (stem, meaning) if meaning in _MEANINGS and name not in obs.columns else (name, "")
+        )
         values = column(obs, name, option)
         values = values if chosen is None else values[chosen]
-        if option == "covariates" and is_numeric(values):
+        if meaning == "numbers" and not is_numeric(values):
+            raise FacetError(f"The column {name!r} does not hold numbers. Drop the ':numbers'.")
+        if option == "covariates" and is_numeric(values) and meaning != "labels":
             numbers = _numbers(values)
             if not np.isfinite(numbers).all():
                 raise FacetError(
                     f"The covariate {name!r} is missing or infinite in some cells. Fill those "
                     "values in, or leave the cells out with `mask_obs`."
                 )
+            if not meaning:
+                _refuse_ambiguous(name, numbers)
             if np.ptp(numbers) <= _ROUNDING * np.abs(numbers).max():
                 return cls(name, None, numbers[:1], np.inf)  # Every cell then counts as average.
             return cls(name, None, numbers.mean(keepdims=True), float(numbers.std()))
@@ -81,6 +91,11 @@ class Confounder:
             warn(f"The fit never saw {self.name} {format_list(new)}: using the training mean.")
         return Term(places[codes], self.mean)
 
+    @property
+    def spelled_out(self) -> str:
+        """Its name in `covariates`, with how it is to be read."""
+        return f"{self.name}:{'numbers' if self.levels is None else 'labels'}"
+
     def matches(self, other: Confounder) -> bool:
         """Whether both could be one column in the same cells."""
         ours, theirs = (np.sort(confounder.mean) for confounder in (self, other))
@@ -94,6 +109,16 @@ class Confounder:
     def from_stored(cls, stored: Mapping[str, Any]) -> Confounder:
         levels = pd.Index(stored["levels"], dtype=object) if "levels" in stored else None
         return cls(stored["name"], levels, stored["mean"], stored["deviation"])
+
+
+def _refuse_ambiguous(name: str, numbers: Floats) -> None:
+    """Two values give the same fit either way, and many are a measurement."""
+    if (numbers % 1 == 0).all() and 2 < (count := len(pd.unique(numbers))) <= _FEW_VALUES:
+        raise FacetError(
+            f"The covariate {name!r} has {count} whole values, so it could be labels, such as "
+            f"clusters, or a quantity, such as a dose. Say which in `covariates`: '{name}:labels' "
+            f"or '{name}:numbers'."
+        )
 
 
 def _numbers(values: pd.Series) -> Floats:

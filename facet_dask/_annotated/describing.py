@@ -21,12 +21,17 @@ _GENES_IN_A_NAME = 3
 
 def describe_fit(fit: Fit, request: Request, params: Mapping[str, Any], **entries: Any) -> Record:
     """`params` are the method's own options, and `entries` the fields that the fit cannot fill."""
-    var, transform, n_eligible = request.matrix.var, fit.model.transform, request.data.n_candidates
-    in_model, normaliser = var.iloc[transform.genes], fit.statistics.normaliser
+    var, transform, linear = request.matrix.var, fit.model.transform, fit.model.linear
+    normaliser, n_eligible = fit.statistics.normaliser, fit.n_eligible_genes
+    symbols, identifiers = genes.symbols(var), genes.identifiers(var)
+    detected = np.flatnonzero(fit.statistics.moments.detected.any(axis=0))
+    joined = request.adata.uns.get("joined_genes", {})
     model = ModelRecord(
-        genes=text(in_model.index),
-        symbols=text(genes.symbols(in_model)),
-        identifiers=text(genes.identifiers(in_model)),
+        genes=text(var.index[transform.genes]),
+        symbols=text(symbols[transform.genes]),
+        identifiers=text(identifiers[transform.genes]),
+        left_out=text(joined["left_out"]) if "left_out" in joined else None,
+        zero_filled=text(joined["zero_filled"]) if "zero_filled" in joined else None,
         repeated=var.index.duplicated(keep=False)[transform.genes],
         positions=transform.genes,
         n_columns=transform.n_columns,
@@ -34,6 +39,10 @@ def describe_fit(fit: Fit, request: Request, params: Mapping[str, Any], **entrie
         mean=transform.mean,
         deviation=transform.deviation,
         regression=fit.model.regression,
+        linear_mean=None if linear is None else linear.mean,
+        linear_deviation=None if linear is None else linear.deviation,
+        embedding_shift=fit.model.embedding_shift,
+        activity_shift=fit.model.activity_shift,
         scale=transform.scale,
         max_value=transform.max_value,
         normaliser=normaliser,
@@ -45,7 +54,9 @@ def describe_fit(fit: Fit, request: Request, params: Mapping[str, Any], **entrie
         model=model,
         names=_default_names(model.symbols, model.loadings),
         genes=text(var.index[fit.genes]),
-        symbols=text(genes.symbols(var.iloc[fit.genes])),
+        symbols=text(symbols[fit.genes]),
+        detected_symbols=text(symbols[detected]),
+        detected_identifiers=None if identifiers.equals(symbols) else text(identifiers[detected]),
         n_cells=request.data.n_cells,
         n_eligible_genes=n_eligible,
         ranked=fit.statistics.n_genes(n_eligible) < n_eligible,
@@ -60,7 +71,11 @@ def describe_fit(fit: Fit, request: Request, params: Mapping[str, Any], **entrie
 def describe_ascent(result: Decomposition) -> dict[str, Any]:
     """The fields that FACET's solver fills."""
     shared = "objective refit_objective converged n_iter trace identified_at margins"
-    own = {"route": result.method.route, "order": result.components.order}
+    own = {
+        "route": result.method.route,
+        "order": result.components.order,
+        "n_candidates": result.method.n_comps,
+    }
     return {name: getattr(result, name) for name in shared.split()} | own
 
 

@@ -9,17 +9,19 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from facet_dask._annotated.columns import text
 from facet_dask._annotated.confounders import Confounder
 from facet_dask._annotated.studies import Comparison, Recurrence
 from facet_dask._core.types import Floats, Indices, Mask
 from facet_dask._kernels.expression import Transform
-from facet_dask._pipeline.model import Model
+from facet_dask._pipeline.model import MAX_LINEAR_VALUE, Model, unmixing_of
 from facet_dask._pipeline.normalisers import Normaliser
 from facet_dask._version import __version__
 from facet_dask.errors import FacetError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+
+# Format 1 lacks these, and all that is optional below. Its activity comes from its embedding.
+_MISSING_IN_FORMAT_1 = {"depth": 0.0, "log_base": np.e}
 
 Names = NDArray[np.object_]
 
@@ -42,13 +44,39 @@ class ModelRecord:
     max_value: float
     normaliser: Normaliser
     confounders: list[Confounder]
+    linear_mean: Floats | None = None
+    linear_deviation: Floats | None = None
+    embedding_shift: Floats | None = None
+    activity_shift: Floats | None = None
+    unmixed: bool = True
+    left_out: Names | None = None
+    zero_filled: Names | None = None
 
     def thaw(self) -> Model:
         """The model as the pipeline applies it."""
-        arrays = self.positions, self.mean, self.deviation
-        expression = self.normaliser.expression
-        transform = Transform(expression, self.n_columns, *arrays, self.scale, self.max_value)
-        return Model(transform, self.loadings, self.regression)
+        places, linear = (self.n_columns, self.positions), None
+        moments = self.mean, self.deviation
+        transform = Transform(
+            self.normaliser.expression, *places, *moments, self.scale, self.max_value
+        )
+        if self.linear_mean is not None and self.linear_deviation is not None:
+            moments = self.linear_mean, self.linear_deviation
+            linear = Transform(self.normaliser.linear, *places, *moments, True, MAX_LINEAR_VALUE)
+        unmixing = unmixing_of(self.loadings) if self.unmixed else None
+        shifts = self.embedding_shift, self.activity_shift
+        return Model(transform, self.loadings, self.regression, linear, unmixing, *shifts)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Members:
+    """A row for each gene of each programme, as :func:`facet_dask.get.members` shows them."""
+
+    component: Indices
+    gene: Names
+    symbol: Names
+    effect: Floats
+    statistic: Floats
+    fdr: Floats
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,12 +85,15 @@ class Record:
 
     method: str
     scores_key: str = ""
+    activity_key: str | None = None
     version: str = __version__
     params: dict[str, Any]
     model: ModelRecord
     names: Names
     genes: Names
     symbols: Names
+    detected_symbols: Names | None = None
+    detected_identifiers: Names | None = None
     n_cells: int
     n_eligible_genes: int
     ranked: bool
@@ -81,6 +112,12 @@ class Record:
     trace: dict[str, Floats] | None = None
     identified_at: int | None = None
     margins: Floats | None = None
+    n_candidates: int | None = None
+    strength: Floats | None = None
+    noise_strength: Floats | None = None
+    depth_share: Floats | None = None
+    # From `tl.members`.
+    members: Members | None = None
     # From `tl.aspca`.
     noise_variance: float | None = None
     # From `tl.stability`.
@@ -107,13 +144,15 @@ class Record:
                 f"reads up to {FORMAT_VERSION}. Upgrade facet-dask."
             )
         try:
-            model = {"depth": 0.0} | entries["model"]
+            model = _MISSING_IN_FORMAT_1 | entries["model"]
             model["normaliser"] = Normaliser.from_stored(model, entries["params"])
             model["confounders"] = list(map(Confounder.from_stored, _listed(model["confounders"])))
             entries["model"] = ModelRecord(**_fields_of(ModelRecord, model))
             entries["warnings"] = _listed(entries["warnings"])
             compared = _listed(entries.get("comparisons", {}))
             entries["comparisons"] = [Comparison(**found) for found in compared]
+            if "members" in entries:
+                entries["members"] = Members(**entries["members"])
             if "recurrence" in entries:
                 entries["recurrence"] = Recurrence(**entries["recurrence"])
             return cls(**_fields_of(Record, entries), **further)
@@ -129,12 +168,18 @@ class Record:
         model["confounders"] = [confounder.to_stored() for confounder in self.model.confounders]
         entries = _fields_of(Record, vars(self)) | {"model": model}
         entries["comparisons"] = [vars(found) for found in self.comparisons] or None
+        entries["members"] = self.members and vars(self.members)
         entries["recurrence"] = self.recurrence and vars(self.recurrence)
         return _storable({"format_version": FORMAT_VERSION, **entries})
 
 
 def is_record(entry: Any) -> bool:
     return isinstance(entry, dict) and {"format_version", "model"} <= entry.keys()
+
+
+def keys_in_obsm(entry: Mapping[str, Any]) -> set[str]:
+    """Where a stored record has its scores, even if the rest of it cannot be read."""
+    return {str(entry[name]) for name in ("scores_key", "activity_key") if name in entry}
 
 
 def _fields_of(kind: type, entries: Mapping[str, Any]) -> dict[str, Any]:
@@ -164,4 +209,10 @@ def _loaded(entry: Any) -> Any:
     if np.isscalar(entry):
         return entry.item() if isinstance(entry, np.generic) else entry
     array = np.asarray(entry)
-    return array.item() if array.ndim == 0 else text(array) if array.dtype.kind in "OUT" else array
+    return (
+        array.item()
+        if array.ndim == 0
+        else array.astype(object, copy=False)
+        if array.dtype.kind in "OUT"
+        else array
+    )

@@ -10,7 +10,7 @@ import numpy as np
 from anndata import AnnData
 
 from facet_dask._annotated import genes
-from facet_dask._annotated.columns import mask
+from facet_dask._annotated.columns import column, mask
 from facet_dask._annotated.confounders import Confounder
 from facet_dask._annotated.matrix import Matrix
 from facet_dask._core.method import Method
@@ -23,13 +23,14 @@ from facet_dask._pipeline.dataset import Dataset
 from facet_dask._pipeline.fit import count_components
 from facet_dask._pipeline.prepare import expected_genes
 from facet_dask._pipeline.statistics import Preprocessing
-from facet_dask.errors import FacetError, format_list, logger, warn
+from facet_dask.errors import FacetError, format_list, warn
 
 
 @dataclass(frozen=True)
 class Request:
     """A call's options, checked against the data. Masks that are not columns are arrays here."""
 
+    adata: AnnData
     options: DataOptions
     resources: Resources
     matrix: Matrix
@@ -38,7 +39,9 @@ class Request:
     confounders: list[Confounder]
 
     @classmethod
-    def of(cls, adata: AnnData, arguments: Mapping[str, Any]) -> Request:
+    def of(
+        cls, adata: AnnData, arguments: Mapping[str, Any], *, for_activity: bool = False
+    ) -> Request:
         options = DataOptions.among(arguments)
         matrix = Matrix.choose(adata, options.layer, options.use_raw)
         chosen = mask(adata.obs, options.mask_obs, "mask_obs")
@@ -50,23 +53,45 @@ class Request:
         )
         cells, confounders = _cells(adata, options, chosen)
         eligible, forced = _candidates(matrix, options, allowed)
-        preprocessing = Preprocessing.among(options.values(), log_base=_log_base(adata))
-        if options.n_top_genes == "auto" and "highly_variable" in matrix.var.columns:
-            logger.info("Using the genes marked in var['highly_variable'].")
-            eligible = eligible & mask(matrix.var, "highly_variable", "highly_variable")
-            preprocessing = replace(preprocessing, n_top_genes="all")
+        preprocessing = Preprocessing.among(
+            options.values(), log_base=_log_base(adata), for_activity=for_activity
+        )
+        marked = _highly_variable(matrix) if options.n_top_genes == "auto" else None
+        if marked is not None and allowed is not None and not (allowed & ~marked).any():
+            preprocessing = replace(preprocessing, n_top_genes="all")  # They are chosen already.
         if not (eligible | forced).any() and len(eligible):
-            raise FacetError(
-                "No gene is left by `mask_var`, `exclude_genes` and var['highly_variable']. "
-                "Loosen them, or give `n_top_genes` a number."
-            )
-        data = replace(matrix.dataset(adata, cells), eligible=eligible, forced=forced)
-        return cls(options, Resources.among(arguments), matrix, data, preprocessing, confounders)
+            raise FacetError("No gene is left by `mask_var` and `exclude_genes`. Loosen them.")
+        data = replace(
+            matrix.dataset(adata, cells), eligible=eligible, forced=forced, marked=marked
+        )
+        return cls(
+            adata, options, Resources.among(arguments), matrix, data, preprocessing, confounders
+        )
 
     def method(self, arguments: Mapping[str, Any]) -> Method:
+        """The data choose the number and the sizes, unless the arguments give or imply them."""
+        count, sizes = arguments.get("n_comps"), arguments.get("genes_per_comp")
+        sizes = None if isinstance(sizes, str) and sizes == "auto" else sizes
+        each: list[Any] = [sizes, arguments.get("gamma"), arguments.get("weights")]
+        lists = [values for values in each if np.ndim(values)]
+        count = len(lists[0]) if count is None and lists else count
         n_genes = expected_genes(self.data, self.preprocessing)
-        count = count_components(arguments.get("n_comps"), self.data.n_cells, n_genes)
-        return Method.among({**arguments, "n_comps": count})
+        settled = {
+            "n_comps": count_components(count, self.data.n_cells, n_genes),
+            "genes_per_comp": sizes,
+        }
+        chooses_sizes = sizes is None and arguments.get("gamma") is None
+        return Method.among(
+            {**arguments, **settled}, chooses_number=count is None, chooses_sizes=chooses_sizes
+        )
+
+
+def _highly_variable(matrix: Matrix) -> Mask | None:
+    """scanpy's selection. Saving a concatenation can turn it into text."""
+    if "highly_variable" not in matrix.var.columns:
+        return None
+    values = column(matrix.var, "highly_variable", "var").astype(str).str.lower()
+    return np.asarray(values.isin(["true", "1", "1.0"]))
 
 
 def _cells(

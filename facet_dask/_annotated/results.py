@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,8 +12,11 @@ from anndata import AnnData
 from numpy.typing import NDArray
 
 from facet_dask._annotated import genes
+from facet_dask._annotated.gene_labels import GeneLabels
+from facet_dask._annotated.provenance import has_foreign_rows
 from facet_dask._annotated.record import Record, is_record
-from facet_dask._core.types import Floats, Indices
+from facet_dask._core.types import Floats, Indices, Mask
+from facet_dask._engine.design import Design
 from facet_dask.errors import FacetError, format_list
 
 
@@ -61,22 +65,42 @@ class Result(Record):
         return self.projection or self.params
 
     @property
-    def scores(self) -> NDArray[Any]:
+    def embedding(self) -> NDArray[Any]:
         return self._array("obsm", self.scores_key)
+
+    @cached_property
+    def scores(self) -> NDArray[Any]:
+        """The activity, which every table and plot shows."""
+        if self.activity_key is None:
+            return self.model.thaw().finish([self.embedding], Design()).activity
+        activity = self._array("obsm", self.activity_key)
+        if activity.shape[1] != len(self.names) or has_foreign_rows(activity, self.model.loadings):
+            raise FacetError(
+                f"obsm[{self.activity_key!r}] holds the scores of another fit than "
+                f"uns[{self.key!r}], as after concatenating data that were fitted apart. Fit the "
+                "whole, or score it with `fd.tl.project`."
+            )
+        return activity
+
+    @property
+    def above_noise(self) -> Mask:
+        """Where this was not measured, no programme is held to be noise."""
+        if self.strength is None or self.noise_strength is None:
+            return np.ones(len(self.names), bool)
+        return self.strength > self.noise_strength
 
     def slots(self) -> dict[str, dict[str, Any]]:
         """All that it consists of, in memory, by slot of the AnnData and by key."""
+        per_cell = filter(None, (self.scores_key, self.activity_key))
         return {
-            "obsm": {self.scores_key: self.scores},
+            "obsm": {key: self._array("obsm", key) for key in per_cell},
             "varm": {self.key: self._array("varm", self.key)},
             "uns": {self.key: self.adata.uns[self.key]},
         }
 
     def columns_in(self, var: Any) -> Indices:
         """Where the model's genes are in another `var`, or -1."""
-        model = self.model
-        labellings = [names.tolist() for names in (model.identifiers, model.genes, model.symbols)]
-        return genes.match(labellings, set(model.genes[model.repeated]), var)
+        return genes.find(GeneLabels.of_model(self.model), GeneLabels.of(var))
 
     def _array(self, slot: str, key: str) -> NDArray[Any]:
         if key not in getattr(self.adata, slot):

@@ -5,56 +5,63 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from anndata import AnnData
-from numpy.typing import NDArray
 
+from facet_dask._annotated import genes
 from facet_dask._annotated.matrix import lazy_x
-from facet_dask._annotated.record import Record
+from facet_dask._annotated.provenance import mark
+from facet_dask._annotated.record import Record, keys_in_obsm
 from facet_dask._annotated.results import Result, result_keys
+from facet_dask._pipeline.scoring import Scores
 from facet_dask.errors import FacetError
 
 ALIGNED_SLOTS = ("obsm", "varm", "obsp", "varp")
 
 
-def _keys(method: str, key_added: str | None) -> tuple[str, str]:
-    """The key in `uns` and `varm`, and that in `obsm`, as scanpy's PCA names them."""
-    return key_added or method, key_added or f"X_{method}"
+def _keys(method: str, key_added: str | None) -> tuple[str, str, str]:
+    """The keys in `uns` and `varm`, of the embedding, and of the activity."""
+    stem = "facet" if method == "imported" else method
+    key = key_added or stem
+    return key, key_added or f"X_{stem}", f"{key}_activity"
 
 
 def check_key(adata: AnnData, method: str, key_added: str | None) -> None:
     """Refuse, before any work, a key that no file could hold, or that another result uses."""
     if key_added and (not isinstance(key_added, str) or "/" in key_added):
         raise FacetError(f"`key_added` must be a name without a slash, not {key_added!r}.")
-    key, scores_key = _keys(method, key_added)
-    for other in result_keys(adata):
-        if other != key and adata.uns[other].get("scores_key") == scores_key:
+    key, *ours = _keys(method, key_added)
+    for other in set(result_keys(adata)) - {key}:
+        for taken in keys_in_obsm(adata.uns[other]).intersection(ours):
             raise FacetError(
-                f"obsm[{scores_key!r}] holds the scores of uns[{other!r}]. "
-                "Choose another `key_added`."
+                f"obsm[{taken!r}] holds the scores of uns[{other!r}]. Choose another `key_added`."
             )
 
 
 def store(
     adata: AnnData,
     record: Record,
-    scores: NDArray[Any],
+    scores: Scores,
     loadings: pd.DataFrame,
     key_added: str | None,
     *,
+    var: Any = None,
     copy: bool = False,
 ) -> AnnData | None:
-    """Write the three slots. `loadings` has the matrix's genes."""
+    """Write the slots. `loadings` has the matrix's genes, which `var` may say more of."""
     if copy:
         adata = _detached(adata) if adata.isbacked else adata.copy()
     _make_writable(adata)
-    key, scores_key = _keys(record.method, key_added)
+    key, scores_key, activity_key = _keys(record.method, key_added)
+    wide = loadings.to_numpy(copy=True)
     if not loadings.index.equals(adata.var_names):  # `raw` may hold other genes.
-        loadings = loadings.set_axis(_numbered(loadings.index))
-        loadings = loadings.reindex(_numbered(adata.var_names), fill_value=0.0)
-    adata.obsm[scores_key] = scores
-    adata.varm[key] = loadings.to_numpy(copy=True)
-    adata.uns[key] = replace(record, scores_key=scores_key).to_uns()
+        rows = genes.same_genes(adata.var, loadings[[]] if var is None else var)
+        wide = np.where(rows[:, None] >= 0, wide[rows], 0.0)
+    mark(scores.activity, record.model.loadings)
+    adata.obsm[scores_key], adata.obsm[activity_key] = scores
+    adata.varm[key] = wide
+    adata.uns[key] = replace(record, scores_key=scores_key, activity_key=activity_key).to_uns()
     return adata if copy else None
 
 
@@ -69,11 +76,6 @@ def _make_writable(adata: AnnData) -> None:
     """anndata cannot add to a view of a backed file, or make it real by itself."""
     if adata.isbacked and adata.is_view:
         AnnData.__init__(adata, _detached(adata))
-
-
-def _numbered(names: pd.Index) -> pd.MultiIndex:
-    """Repeated names, told apart by their order."""
-    return pd.MultiIndex.from_arrays([names, names.to_series().groupby(level=0).cumcount()])
 
 
 def _detached(adata: AnnData) -> AnnData:

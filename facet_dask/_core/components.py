@@ -9,8 +9,8 @@ import numpy as np
 from facet_dask._core.geometry import Vectors
 from facet_dask._core.types import Floats, Indices
 
-# The cosine from which two components count as the same programme.
-STABLE = 0.7
+# The cosine from which two components count as the same programme. Unrelated ones stay below 0.3.
+STABLE = 0.5
 # A component with a smaller share of its score variance left adds nothing.
 _EXHAUSTED = 1e-7
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
 import numpy as np
@@ -28,6 +28,9 @@ class Covariance(Protocol):
     def workload(self) -> Floats:
         """What each gene adds to the cost of a product, in any unit."""
 
+    def depth_factor(self) -> Floats:
+        """U, such that Σ - UUᵀ is the covariance at equal depth. It may have no columns."""
+
     def product(self, vectors: Floats) -> Floats:
         """Σ times the columns of `vectors`."""
 
@@ -43,6 +46,7 @@ class DenseCovariance:
     """Σ held in memory, in single precision if it is known no better. Products are double."""
 
     matrix: NDArray[Any]
+    depth: Floats | None = field(default=None, kw_only=True)
 
     @property
     def n_genes(self) -> int:
@@ -58,11 +62,16 @@ class DenseCovariance:
     def workload(self) -> Floats:
         return np.ones(self.n_genes)
 
+    def depth_factor(self) -> Floats:
+        return np.zeros((self.n_genes, 0)) if self.depth is None else self.depth
+
     def product(self, vectors: Floats) -> Floats:
         return self.matrix @ vectors
 
     def restrict(self, genes: Indices) -> DenseCovariance:
-        return replace(self, matrix=self.matrix[np.ix_(genes, genes)])
+        return replace(
+            self, matrix=self.matrix[np.ix_(genes, genes)], depth=self.depth_factor()[genes]
+        )
 
     def materialise(self) -> DenseCovariance:
         return self

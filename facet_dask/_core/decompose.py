@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -15,7 +16,7 @@ from facet_dask._core.method import Method
 from facet_dask._core.penalties import Objective
 from facet_dask._core.start import principal_frame, starts
 from facet_dask._core.subsets import refit, stream_ascent, working_set_ascent
-from facet_dask._core.types import Floats
+from facet_dask._core.types import Floats, Indices
 from facet_dask.errors import FacetError, format_list, warn
 
 
@@ -53,21 +54,35 @@ class Decomposition:
         """The row of the trace from which the supports no longer changed."""
         return int(np.flatnonzero(self.trace["support_changes"]).max(initial=0))
 
+    def only(self, chosen: Indices) -> tuple[Decomposition, Indices]:
+        """Some of the components, in the order of what they add, and where each of them was."""
+        found = self.components
+        fewer = Components.arrange(
+            Vectors(found.loadings, found.image)[chosen], found.total_variance
+        )
+        places = chosen[fewer.order]
+        components = replace(fewer, order=found.order[places], flips=found.flips)
+        kept: dict[str, Any] = {
+            "frame_coef": self.frame_coef[:, places],
+            "margins": self.margins[places],
+        }
+        return replace(self, components=components, **kept), places
+
     def warn_about_defects(self) -> None:
         """Say what a user must hear about this result, each with its remedy."""
         method, count = self.method, len(self.components.order)
         sizes = effective_genes(self.components.loadings)
-        if count < method.n_comps:
+        if count < method.n_comps and not method.chooses_number:
             warn(
                 f"The data have rank {count}, so there are {count} components and not "
                 f"{method.n_comps}. Lower `n_comps`."
             )
         if (empty := np.flatnonzero(sizes == 0)).size:
             warn(f"Components {format_list(empty)} are empty. Lower `gamma` or `n_comps`.")
-        allowed_one = method.gamma is None and np.min(method.genes_per_comp) == 1
+        by_size = method.gamma is None
+        allowed_one = by_size and np.min(method.genes_per_comp) == 1
         single = np.flatnonzero((sizes > 0) & (sizes < 1.1))
         if single.size and not allowed_one and len(self.components.loadings) > 2 * count:
-            by_size = method.gamma is None
             remedy = "Scale the data, raise `genes_per_comp`" if by_size else "Lower `gamma`"
             warn(
                 f"Components {format_list(single)} each rest on one gene. "

@@ -41,6 +41,9 @@ class Method(MethodOptions):
     """The options of a fit, with the number of components given and the defaults filled in."""
 
     singular: Singular = "complete"
+    #: Whether the data choose these. If so, `n_comps` and `genes_per_comp` are only a start.
+    chooses_number: bool = False
+    chooses_sizes: bool = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -62,6 +65,11 @@ class Method(MethodOptions):
         elif self.genes_per_comp is None:
             object.__setattr__(self, "genes_per_comp", DEFAULT_GENES_PER_COMP)
         self.objective(self.n_comps)
+
+    def as_given(self) -> dict[str, Any]:
+        """The options that repeat it."""
+        chosen = {"n_comps": self.chooses_number, "genes_per_comp": self.chooses_sizes}
+        return {name: value for name, value in self.values().items() if not chosen.get(name)}
 
     @property
     def penalty(self) -> type[Penalty]:

@@ -60,13 +60,34 @@ class Design:
             return intercept
         return sparse.hstack([intercept, *(term.rows(cells) for term in self.terms)], "csr")
 
+    def regress(self, values: NDArray[Any], cells: Indices) -> Floats:
+        """The coefficients of the columns of `values`, over some cells."""
+        products = sum(self.rows(part).T @ values[part] for part in _parts(cells))
+        return self.inverse_gram(cells) @ products
+
+    def transform(
+        self, values: NDArray[Any], mixing: Floats | None, shift: Floats | None
+    ) -> NDArray[Any]:
+        """Overwrite `values` with `values @ mixing + D @ shift`. Either step may be left out."""
+        for part in (
+            _parts(np.arange(len(values))) if mixing is not None or shift is not None else ()
+        ):
+            rows = values[part[0] : part[-1] + 1]
+            mixed = rows if mixing is None else rows @ mixing
+            rows[:] = mixed if shift is None else mixed + self.rows(part) @ shift
+        return values
+
     def inverse_gram(self, cells: Indices) -> Floats:
         """(DᵀD)⁺ over some cells."""
         gram = np.zeros((self.width, self.width))
-        for part in np.split(cells, edges_by_rows(len(cells), 2**18)[1:-1]):
+        for part in _parts(cells):
             rows = self.rows(part)
             gram += (rows.T @ rows).toarray()
         # Scaled first, so that a small batch is not mistaken for a dependent column.
         scale = 1 / np.sqrt(np.where(gram.diagonal() > 0, gram.diagonal(), np.inf))
         both = np.outer(scale, scale)
         return np.linalg.pinv(gram * both, rcond=1e-10, hermitian=True) * both
+
+
+def _parts(cells: Indices) -> list[Indices]:
+    return np.split(cells, edges_by_rows(len(cells), 2**15)[1:-1])

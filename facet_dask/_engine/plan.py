@@ -115,7 +115,8 @@ def make_plan(source: Source, estimate: MemoryEstimate, resources: Resources) ->
         if working <= room.limit or values <= _SMALLEST_BLOCK:
             break
         values //= 2
-    _require(working, room.limit, "on each worker" if client else "of memory")
+    advice = source.memory_advice if 2 * source.reading_bytes(values) > working else ""
+    _require(working, room.limit, "on each worker" if client else "of memory", advice)
 
     free = int(room.limit * (_WORKER_SHARE if client else 0.9)) - room.resident - working
     counts_bytes = 0 if source.resident or estimate.once else source.n_values * 6 // room.n_workers
@@ -226,10 +227,10 @@ def _usable_client(source: Source, client: Client | None) -> Client | None:
     return client
 
 
-def _require(needed: int, limit: int, where: str) -> None:
+def _require(needed: int, limit: int, where: str, advice: str = "") -> None:
     if needed > limit:
         raise MemoryLimitError(
             f"This job needs about {format_size(needed)} {where}, and the limit is "
             f"{format_size(limit)}. Raise `memory_limit`, or use fewer genes (`n_top_genes`), "
-            "components, or levels of `batch_key` and `covariates`."
+            f"components, or levels of `batch_key` and `covariates`. {advice}".strip()
         )

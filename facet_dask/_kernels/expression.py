@@ -34,7 +34,7 @@ class Curve(IntEnum):
 class Expression:
     """A value is `curve(count * target_sum / total)`, or `curve(count)` if `target_sum` is 0.
 
-    For statistics alone, `gain` multiplies the curve's argument.
+    `gain` multiplies the curve's argument.
     """
 
     curve: Curve = Curve.IDENTITY
@@ -109,7 +109,7 @@ class Transform:
             np.empty(room, index_dtype(len(self.genes))),
             np.empty(room, self.dtype),
         )
-        how = int(self.expression.curve), self.expression.target_sum
+        how = int(self.expression.curve), self.expression.target_sum, self.expression.gain
         n_empty = _prepare(*(*counts, rows, *how, *self._tables, *out))
         size = out.offsets[-1]
         return Block(out.offsets, out.indices[:size], out.values[:size]), n_empty
@@ -207,6 +207,7 @@ def _prepare(
     rows: Indices,
     curve: int,
     target_sum: float,
+    gain: float,
     is_chosen: NDArray[np.uint8],
     place_of: NDArray[np.uint32],
     lines: Floats,
@@ -230,7 +231,8 @@ def _prepare(
         for k in range(n_found):
             gene = place_of[indices[found[k]]]
             out_genes[size + k], chosen[k], last_seen[gene] = gene, values[found[k]], position
-        _express(chosen[:n_found], _size_factor(values[start:stop], target_sum), curve, expressed)
+        factor = gain * _size_factor(values[start:stop], target_sum)
+        _express(chosen[:n_found], factor, curve, expressed)
         for k in range(n_found):
             line = uint64(4) * out_genes[size + k]
             value = expressed[k] * lines[line] + lines[line + uint64(1)]

@@ -9,7 +9,7 @@ from numba import uint64
 from numpy.typing import NDArray
 from scipy import sparse
 
-from facet_dask._core.types import Floats
+from facet_dask._core.types import Floats, Indices
 from facet_dask._kernels import simd
 from facet_dask._kernels.block import Block
 from facet_dask._kernels.compile import kernel
@@ -156,6 +156,28 @@ def add_squares(columns: NDArray[Any], values: NDArray[Any], out: Floats) -> Non
     """Add the diagonal of MᵀM to `out`."""
     for k in range(len(values)):
         out[columns[k]] += np.float64(values[k]) ** 2
+
+
+@kernel
+def add_powers(columns: NDArray[Any], values: NDArray[Any], out: Floats) -> None:
+    """Add each column's number of non-zeros, squares and cubes to the three columns of `out`."""
+    for k in range(len(values)):
+        value, sums = np.float64(values[k]), out[columns[k]]
+        sums[0] += value != 0
+        sums[1] += value * value
+        sums[2] += value * value * value
+
+
+@kernel
+def add_paired_products(left: Block, places: Indices, right: Block, out: Floats) -> None:
+    """Add the product of each column of `right` with the column of `left` at its place."""
+    row_of_left = np.zeros(max(left.indices.max() if len(left.indices) else 0, places.max()) + 1)
+    for row in range(len(left.offsets) - 1):
+        ours = slice(left.offsets[row], left.offsets[row + 1])
+        row_of_left[left.indices[ours]] = left.values[ours]
+        for k in range(right.offsets[row], right.offsets[row + 1]):
+            out[right.indices[k]] += right.values[k] * row_of_left[places[right.indices[k]]]
+        row_of_left[left.indices[ours]] = 0
 
 
 @kernel

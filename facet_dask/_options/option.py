@@ -13,7 +13,9 @@ Kind = Literal["choice", "flag", "count", "positive", "text", "names", "counts",
 
 @dataclass(frozen=True)
 class Option:
-    """The first sentence of `help` also serves the command line, whose short flag is `short`.
+    """The first sentence of `help` also serves the command line.
+
+    There it is `flag`, if its own name will not do, and also `short`.
 
     A value is of the `kind`, or one of the `words`. An explicit None stands for `none_means`.
     """
@@ -24,6 +26,7 @@ class Option:
     words: tuple[str, ...] = ()
     none_means: Any = None
     short: str = ""
+    flag: str = ""
 
     def checked(self, name: str, value: Any) -> Any:
         """The value in its one stored form, or an error."""

@@ -6,6 +6,7 @@ from typing import Any, Literal, get_args
 
 from facet_dask._options.option import OptionGroup, option
 
+Format = Literal["h5ad", "zarr", "10x_h5", "loom", "h5mu", "h5seurat", "mtx", "csv", "tsv", "rds"]
 Model = Literal["nonneg", "ht", "sq", "sum"]
 Solver = Literal["lbfgs", "safeguarded", "polar"]
 Route = Literal["auto", "gram", "working_set", "stream"]
@@ -22,7 +23,21 @@ MAX_DENSE_GENES = 5_000
 class ReadOptions(OptionGroup):
     """How a file is read."""
 
-    genome: str | None = option(None, "text", "The genome to take from a 10x file with several.")
+    format: str | None = option(
+        None,
+        "choice",
+        "The input's format, if neither its name nor its content shows it.",
+        words=get_args(Format),
+        flag="input-format",
+    )
+    modality: str | None = option(
+        None,
+        "text",
+        "The modality, assay or table to take from a file with several; by default RNA.",
+    )
+    genome: str | None = option(
+        None, "text", "The genome to take from a file with several, or all."
+    )
     genes_in: str | None = option(
         None, "choice", "Where a text table has its genes.", words=("rows", "columns")
     )
@@ -44,7 +59,7 @@ class DataOptions(OptionGroup):
         None,
         "text",
         "The genes to choose from, as a boolean column of `var`. In Python it can also be an "
-        "array. Cell totals always count all genes.",
+        'array. `"highly_variable"` takes all of those genes. Cell totals always count all genes.',
     )
     exclude_genes: Any = option(
         None, "names", "Genes to leave out, or the families `mito`, `ribo` and `hemoglobin`."
@@ -61,8 +76,9 @@ class DataOptions(OptionGroup):
     n_top_genes: int | Literal["auto", "all"] = option(
         "auto",
         "count",
-        "How many genes to select: by default those of `var['highly_variable']` if it exists, "
-        f'and otherwise {DEFAULT_TOP_GENES:,}. None or `"all"` takes every gene.',
+        f'How many genes to select: by default {DEFAULT_TOP_GENES:,}. None or `"all"` takes every '
+        "gene. Scaled values cannot be ranked, so for them the default is the genes of "
+        "`var['highly_variable']`, or all.",
         words=("auto", "all"),
         none_means="all",
     )
@@ -74,17 +90,24 @@ class DataOptions(OptionGroup):
     )
     scale: bool = option(True, "flag", "Give each gene unit variance.")
     max_value: float = option(
-        10,
+        30,
         "positive",
-        "Clip scaled values to this, on both sides. None does not clip.",
+        "Clip scaled values to this, on both sides. None does not clip. scanpy's usual 10 hides "
+        "the markers of cell types below 1%.",
         none_means=math.inf,
     )
     batch_key: str | None = option(
         None,
         "text",
-        "An `obs` column of batches. Each is centred, and ranks the genes.",
+        "An `obs` column of batches. Programmes are found within them, and their offsets leave the "
+        "embedding. The activity keeps all differences between batches.",
     )
-    covariates: Any = option(None, "names", "`obs` columns, of numbers or labels, to regress out.")
+    covariates: Any = option(
+        None,
+        "names",
+        "`obs` columns, of numbers or labels, to regress out of everything. For a column of a few "
+        'whole numbers, say which it is, as in `"dose:numbers"` or `"cluster:labels"`.',
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -94,13 +117,15 @@ class MethodOptions(OptionGroup):
     n_comps: Any = option(
         None,
         "count",
-        f"The number of programmes: by default {DEFAULT_COMPONENTS}, if the shape allows.",
+        "The number of programmes: by default, as many as stand above noise. If you give a number, "
+        "those that do not are flagged.",
         short="-n",
     )
     genes_per_comp: Any = option(
         None,
         "counts",
-        f"The genes in a programme: one number ({DEFAULT_GENES_PER_COMP} by default), or one each.",
+        "The genes in a programme: one number, or one each; by default, the data choose.",
+        words=("auto",),
         short="-k",
     )
     model: Any = option(

@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import product
 
 import numpy as np
 
 from facet_dask._core.covariance import DenseCovariance, rounding_noise
 from facet_dask._core.types import Floats, Indices
 from facet_dask._engine.engine import Engine
+from facet_dask._engine.sweep import Partial
 from facet_dask._kernels.expression import Transform
 from facet_dask._kernels.gram import centred, from_triangle
 from facet_dask._kernels.products import pad
+from facet_dask._pipeline.depth import depth_factor
 from facet_dask._pipeline.sweeps import GramSweep, ProductSweep
 
 
@@ -20,7 +23,7 @@ from facet_dask._pipeline.sweeps import GramSweep, ProductSweep
 class StreamedCovariance:
     """The covariance of the prepared genes. Each product, and materialising, is one pass.
 
-    The first pass also gathers DᵀM and the diagonal, which later ones reuse.
+    The first pass also gathers DᵀM, the diagonal and what depth explains, which later ones reuse.
     """
 
     engine: Engine
@@ -30,6 +33,8 @@ class StreamedCovariance:
     inverse_design: Floats
     design_products: Floats | None = None
     variances: Floats | None = None
+    tracks_depth: bool = False
+    depth: Floats | None = None
 
     @property
     def n_genes(self) -> int:
@@ -48,6 +53,11 @@ class StreamedCovariance:
         assert self.variances is not None
         return self.variances
 
+    def depth_factor(self) -> Floats:
+        self.diagonal()
+        assert self.depth is not None
+        return self.depth
+
     def regression(self) -> Floats:
         """(DᵀD)⁺DᵀM: what the design predicts of each gene."""
         self.diagonal()
@@ -56,9 +66,12 @@ class StreamedCovariance:
 
     def product(self, vectors: Floats) -> Floats:
         n_terms = len(self.inverse_design) if self.design_products is None else 0
-        sums = self.engine.run(ProductSweep(self.transform, pad(vectors), n_terms))
+        sweep = ProductSweep(self.transform, pad(vectors), n_terms, tracks_depth=self.tracks_depth)
+        sums = self.engine.run(sweep)
         if self.design_products is None:
-            self._learn(sums["design"], sums["squares"])
+            self._learn(
+                sums["design"], sums["squares"], _depth(sums, self.inverse_design, self.n_cells)
+            )
         design = self.design_products
         assert design is not None
         image = design.T @ (self.inverse_design @ (design @ vectors))
@@ -75,26 +88,32 @@ class StreamedCovariance:
             self.inverse_design,
             None if self.design_products is None else self.design_products[:, genes],
             None if self.variances is None else self.variances[genes],
+            self.tracks_depth,
+            None if self.depth is None else self.depth[genes],
         )
 
     def materialise(self) -> DenseCovariance:
-        sums = self.fold_grams(1)
-        (lower,), (design,) = sums.lower, sums.design_products
+        grams = self.fold_grams(1)
+        sums, places = {name: one for name, (one,) in grams.sums.items()}, grams.places
+        depth = _depth(sums, self.inverse_design, self.n_cells)[places]
         if self.design_products is None:
-            self._learn(design[:, sums.places], lower.diagonal()[sums.places])
-        lower = centred(lower, design, self.inverse_design, self.n_cells, self.transform.dtype)
-        return from_triangle(lower, sums.places, self.engine.driver_threads)
+            self._learn(sums["design"][:, places], sums["gram"].diagonal()[places], depth)
+        arrays = sums["gram"], sums["design"], self.inverse_design
+        lower = centred(*arrays, self.n_cells, self.transform.dtype)
+        return replace(from_triangle(lower, places, self.engine.driver_threads), depth=depth)
 
     def fold_grams(self, n_folds: int) -> FoldGrams:
         """MᵀM and DᵀM for each fold, in one pass."""
         densest_first = np.argsort(-self.detected, kind="stable")
-        sweep = GramSweep(self.transform.restrict(densest_first), len(self.inverse_design), n_folds)
-        sums = self.engine.run(sweep)
-        lower = sums["gram"][:, :, : self.n_genes]
-        return FoldGrams(self, lower, sums["design"], np.argsort(densest_first))
+        transform, n_terms = self.transform.restrict(densest_first), len(self.inverse_design)
+        sums = self.engine.run(
+            GramSweep(transform, n_terms, n_folds, tracks_depth=self.tracks_depth)
+        )
+        sums["gram"] = sums["gram"][:, :, : self.n_genes]
+        return FoldGrams(self, sums, np.argsort(densest_first))
 
-    def _learn(self, design_products: Floats, squares: Floats) -> None:
-        self.design_products = design_products
+    def _learn(self, design_products: Floats, squares: Floats, depth: Floats) -> None:
+        self.design_products, self.depth = design_products, depth
         predicted = (design_products * (self.inverse_design @ design_products)).sum(axis=0)
         self.variances = np.maximum(squares - predicted, 0) / (self.n_cells - 1)
 
@@ -104,19 +123,29 @@ class FoldGrams:
     """Sums by fold, from which the covariance of any set of folds needs no pass."""
 
     whole: StreamedCovariance
-    lower: Floats  # The lower triangles of MᵀM.
-    design_products: Floats
+    sums: Partial  # As `GramSweep` gathers them.
     places: Indices  # Where each gene is in these sums.
 
-    def covariance(self, folds: Sequence[int], genes: Indices) -> DenseCovariance:
+    def cells_of(self, folds: Sequence[int]) -> Indices:
         cells, n_rows = self.whole.engine.job.cells, self.whole.engine.job.source.shape[0]
         assert cells.folds is not None
         members = cells.chosen(0, n_rows)
-        members = members[np.isin(cells.folds[members], folds)]
-        lower = np.zeros(self.lower.shape[1:])
-        for fold in folds:
-            lower += self.lower[fold]
-        design = self.design_products[list(folds)].sum(axis=0)
-        inverse = cells.design.inverse_gram(members)
-        lower = centred(lower, design, inverse, len(members), self.whole.transform.dtype)
-        return from_triangle(lower, self.places[genes])
+        return members[np.isin(cells.folds[members], folds)]
+
+    def covariance(self, folds: Sequence[int], genes: Indices) -> DenseCovariance:
+        sums = {name: np.zeros(by_fold.shape[1:]) for name, by_fold in self.sums.items()}
+        for name, fold in product(sums, folds):
+            sums[name] += self.sums[name][fold]
+        members, places = self.cells_of(folds), self.places[genes]
+        inverse, dtype = (
+            self.whole.engine.job.cells.design.inverse_gram(members),
+            self.whole.transform.dtype,
+        )
+        lower = centred(sums["gram"], sums["design"], inverse, len(members), dtype)
+        return replace(
+            from_triangle(lower, places), depth=_depth(sums, inverse, len(members))[places]
+        )
+
+
+def _depth(sums: Partial, inverse: Floats, n_cells: int) -> Floats:
+    return depth_factor(sums["depth"], sums["depth_terms"], sums["design"], inverse, n_cells)

@@ -30,6 +30,8 @@ class Dataset:
     cells: Cells = field(default_factory=Cells)
     cell_names: pd.Index | None = None
     gene_names: pd.Index | None = None
+    #: The genes to take if the values turn out to be scaled, and so cannot be ranked.
+    marked: Mask | None = None
 
     @classmethod
     def whole(cls, source: Source, cells: Cells | None = None) -> Dataset:
@@ -44,6 +46,11 @@ class Dataset:
     def n_cells(self) -> int:
         """The number of cells that are fitted."""
         return self.source.shape[0] if self.cells.mask is None else int(self.cells.mask.sum())
+
+    @property
+    def freedom(self) -> int:
+        """The number of cells, less those that fitting the design uses up."""
+        return max(self.n_cells - self.cells.design.width + 1, 2)
 
     @property
     def n_candidates(self) -> int:

@@ -32,6 +32,7 @@ class Normaliser(ABC):
     n_columns: int
     target_sum: float
     depth: float = 0  # The total per cell that logged values showed, if they showed one.
+    log_base: float = np.e  # That of values that came logged.
     may_be_logged: bool = False  # Whether the values that it gives could be logged counts.
 
     @staticmethod
@@ -60,8 +61,9 @@ class Normaliser(ABC):
     def expression(self) -> Expression:
         """What the kernels do to each value."""
 
+    @property
     @abstractmethod
-    def linear(self, log_base: float) -> Expression:
+    def linear(self) -> Expression:
         """What the kernels do to have each value normalised, but not logged."""
 
     @abstractmethod
@@ -69,7 +71,8 @@ class Normaliser(ABC):
         """A sentence for the log, and for a methods section."""
 
     def to_stored(self) -> dict[str, Any]:
-        return {"input": self.kind, "depth": self.depth, "target_sum": self.expression.target_sum}
+        found = {"input": self.kind, "depth": self.depth, "log_base": self.log_base}
+        return found | {"target_sum": self.expression.target_sum}
 
     @staticmethod
     def from_stored(model: Mapping[str, Any], params: Mapping[str, Any]) -> Normaliser:
@@ -82,6 +85,7 @@ class Normaliser(ABC):
             n_columns=model["n_columns"],
             target_sum=depth if depth and not isclose(depth, stated, rel_tol=2e-3) else stated,
             depth=depth,
+            log_base=model["log_base"],
             may_be_logged=bool(chosen is LoggedCounts or kind == "logged" or shifted),
         )
 
@@ -166,7 +170,8 @@ class LoggedCounts(Normaliser):
     def expression(self) -> Expression:
         return Expression(Curve.LOG1P, float(self.target_sum))
 
-    def linear(self, log_base: float) -> Expression:
+    @property
+    def linear(self) -> Expression:
         return Expression(Curve.IDENTITY, float(self.target_sum))
 
     def describe(self) -> str:
@@ -180,9 +185,12 @@ class AsGiven(Normaliser):
     def expression(self) -> Expression:
         return Expression()
 
-    def linear(self, log_base: float) -> Expression:
-        is_logged = self.kind == "logged"
-        return Expression(Curve.EXPM1, gain=float(np.log(log_base))) if is_logged else Expression()
+    @property
+    def linear(self) -> Expression:
+        # A model of counts takes values as they are given only if they have been logged already.
+        is_logged = self.kind == "logged" or (self.kind in LINEAR_KINDS and self.may_be_logged)
+        gain = float(np.log(self.log_base if self.kind == "logged" else np.e))
+        return Expression(Curve.EXPM1, gain=gain) if is_logged else Expression()
 
     def describe(self) -> str:
         stage = f"came {self.kind}, and " * (self.kind not in LINEAR_KINDS)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from facet_dask._kernels.expression import Transform
 from facet_dask._options.table import Resources
 from facet_dask._pipeline.covariance import StreamedCovariance
 from facet_dask._pipeline.dataset import Dataset
+from facet_dask._pipeline.model import MAX_LINEAR_VALUE
 from facet_dask._pipeline.statistics import Preprocessing, Statistics
 from facet_dask.errors import FacetError, format_list, logger, warn
 
@@ -59,7 +60,7 @@ class Prepared:
             )
         return genes
 
-    def covariance(self, genes: Indices) -> StreamedCovariance:
+    def covariance(self, genes: Indices, *, tracks_depth: bool = False) -> StreamedCovariance:
         """The covariance of some genes, if there is room to work on it. It costs no pass."""
         self.engine.plan.require(self.data.whole_job(self.needs(len(genes))))
         options, cells = self.statistics.options, self.data.cells
@@ -74,9 +75,14 @@ class Prepared:
             max_value=float(options.max_value) if options.scale else np.inf,
         )
         inverse = cells.design.inverse_gram(cells.chosen(0, n_rows))
-        return StreamedCovariance(
-            self.engine, transform, pooled.detected[0], int(pooled.n_cells[0]), inverse
-        )
+        arguments = transform, pooled.detected[0], int(pooled.n_cells[0]), inverse
+        return StreamedCovariance(self.engine, *arguments, tracks_depth=tracks_depth)
+
+    def linear_transform(self, genes: Indices) -> Transform:
+        """Some genes on the linear scale, standardised. Thinning leaves its expectation alone."""
+        pooled, normaliser = self.statistics.linear[:, genes].pooled(), self.statistics.normaliser
+        arrays = genes, pooled.mean[0], np.sqrt(pooled.variance())
+        return Transform(normaliser.linear, self.data.shape[1], *arrays, True, MAX_LINEAR_VALUE)
 
 
 def expected_genes(data: Dataset, preprocessing: Preprocessing) -> int:
@@ -96,4 +102,8 @@ def prepare(
     """Plan for `n_genes`, or for as many as will be selected, and run the statistics pass."""
     planned = needs(expected_genes(data, preprocessing) if n_genes is None else n_genes)
     with data.engine(data.whole_job(planned), resources) as engine:
-        yield Prepared(data, engine, preprocessing.measure(engine), needs)
+        statistics = preprocessing.measure(engine)
+        if statistics.normaliser.kind == "scaled" and data.marked is not None:
+            logger.info("Using the genes marked in var['highly_variable'].")
+            data = replace(data, eligible=data.eligible & data.marked)
+        yield Prepared(data, engine, statistics, needs)

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import combinations
@@ -12,12 +13,13 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from facet_dask._core.choosing import find_programmes
 from facet_dask._core.components import added_variance
 from facet_dask._core.covariance import DenseCovariance
-from facet_dask._core.decompose import decompose
 from facet_dask._core.geometry import Vectors
 from facet_dask._core.method import Method
-from facet_dask._core.types import Floats, Indices
+from facet_dask._core.noise import Evidence
+from facet_dask._core.types import Floats, Indices, Mask
 from facet_dask._engine.memory import MemoryEstimate
 from facet_dask._engine.plan import local_threads
 from facet_dask._options.table import MAX_DENSE_GENES, Resources
@@ -82,13 +84,20 @@ class Half:
         """Of this half's genes on its own scale: in its cells, or in those of other folds."""
         found = self.sums.covariance(folds or self.folds, self.genes)
         factors = self.rescale.astype(found.matrix.dtype)
-        return replace(found, matrix=found.matrix * np.outer(factors, factors))
+        depth = found.depth_factor() * self.rescale[:, None]
+        return replace(found, matrix=found.matrix * np.outer(factors, factors), depth=depth)
 
-    def fit(self, covariance: DenseCovariance, method: Method) -> Floats:
-        """Loadings on this half's genes. Components beyond its rank are zero."""
+    @property
+    def n_cells(self) -> int:
+        return len(self.sums.cells_of(self.folds))
+
+    def fit(self, covariance: DenseCovariance, method: Method) -> tuple[Floats, Mask]:
+        """Loadings on this half's genes, zero past its rank, and which stand above noise."""
         quick = replace(method, route="gram", tol=max(method.tol, _REFIT_TOL))
-        found = decompose(covariance, quick).components.loadings
-        return np.pad(found, ((0, 0), (0, method.n_comps - found.shape[1])))
+        solution = find_programmes(covariance, quick, self.n_cells)
+        missing = 0, method.n_comps - len(solution.margins)
+        above_noise = Evidence.of(solution, self.n_cells).above_noise
+        return np.pad(solution.components.loadings, ((0, 0), missing)), np.pad(above_noise, missing)
 
     def widen(self, loadings: Floats) -> Floats:
         """Loadings with a row for each gene that any half selected."""
@@ -108,22 +117,35 @@ def check_halves(data: Dataset, preprocessing: Preprocessing) -> None:
         raise FacetError(f"Refitting on halves needs at least {2 * _FOLDS} cells.")
 
 
-def on_halves(
+@dataclass(frozen=True)
+class Halves:
+    """The halves of some splits, each beside its complement, and the genes that any selected."""
+
+    genes: Indices
+    halves: list[Half]
+
+    def map(self, work: Callable[[Half, Half], _T]) -> list[tuple[_T, _T]]:
+        """Call `work` on each half and its complement. The results come in pairs."""
+        others, results = [self.halves[number ^ 1] for number in range(len(self.halves))], []
+        with ThreadPoolExecutor(local_threads()) as pool, track("refits", len(others)) as advance:
+            for result in pool.map(work, self.halves, others):
+                results.append(result)
+                advance(1)
+        return list(zip(results[::2], results[1::2], strict=True))
+
+
+@contextmanager
+def split_in_halves(
     data: Dataset,
     preprocessing: Preprocessing,
     resources: Resources,
-    work: Callable[[Half, Half], _T],
     *,
     folds: NDArray[Any],
     n_splits: int,
     rng: np.random.Generator,
     check: Callable[[Statistics], None] = lambda _: None,
-) -> tuple[Indices, list[tuple[_T, _T]]]:
-    """Call `work` on each half and its complement, for up to `n_splits` different splits.
-
-    `check` may refuse the data after the first pass. Returns the genes that any half selected,
-    and the results in pairs.
-    """
+) -> Iterator[Halves]:
+    """Up to `n_splits` different splits. `check` may refuse the data after the first pass."""
     check_halves(data, preprocessing)
     n_folds = int(folds.max()) + 1
     data = replace(data, cells=replace(data.cells, folds=folds, n_folds=n_folds))
@@ -132,24 +154,18 @@ def on_halves(
     with prepare(data, preprocessing, needs, resources) as ready:
         check(statistics := ready.statistics)
         parts = [statistics.within(side, data.cells.n_batches) for side in memberships]
-        selections = [part.select(data.eligible, data.forced) for part in parts]
+        selections = [part.select(ready.data.eligible, data.forced) for part in parts]
         if min(map(len, selections)) == 0:
             raise FacetError("No gene varies in one half of the cells. More cells are needed.")
         union = np.unique(np.concatenate(selections))
-        sums = ready.covariance(union).fold_grams(n_folds)
+        sums = ready.covariance(union, tracks_depth=True).fold_grams(n_folds)
         halves = []
         for side, part, genes in zip(memberships, parts, selections, strict=True):
             places = np.searchsorted(union, genes)
             own = np.sqrt(part.moments[:, genes].pooled().variance())
             rescale = sums.whole.transform.deviation[places] / own
             halves.append(Half(sums, side, places, rescale if preprocessing.scale else own / own))
-        others = [halves[number ^ 1] for number in range(len(halves))]
-        results = []
-        with ThreadPoolExecutor(local_threads()) as pool, track("refits", len(halves)) as advance:
-            for result in pool.map(work, halves, others):
-                results.append(result)
-                advance(1)
-    return union, list(zip(results[::2], results[1::2], strict=True))
+        yield Halves(union, halves)
 
 
 def _splits(n_folds: int, count: int, rng: np.random.Generator) -> list[list[tuple[int, ...]]]:

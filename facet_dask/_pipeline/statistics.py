@@ -36,6 +36,7 @@ class Preprocessing(DataOptions):
 
     is_expression: bool = True  # Other matrices are only centred, whatever they look like.
     was_fitted: bool = False  # If so, scanpy may have logged the counts since.
+    for_activity: bool = False  # It needs each gene's moments on the linear scale too.
     log_base: float = np.e  # That of values that come logged.
 
     def n_genes(self, n_eligible: int, kind: Kind = "counts") -> int:
@@ -53,13 +54,13 @@ class Preprocessing(DataOptions):
         found = peek(engine, for_counts=for_counts) if self.is_expression else ValueKinds()
         normaliser = self._normaliser(found, n_columns)
         while True:
-            expressions = self._expressions(normaliser)
+            expressions = self.expressions(normaliser)
             sums = engine.run(StatisticsSweep(expressions, n_columns, n_groups))
             found = ValueKinds(*sums["kinds"])
             if self.normalize == "auto":
                 found.refuse_mixture()
             normaliser = self._normaliser(found, n_columns)
-            if self._expressions(normaliser) == expressions:
+            if self.expressions(normaliser) == expressions:
                 break
         if self.is_expression and normaliser.kind == "counts" and not normaliser.takes_counts:
             warn(
@@ -73,30 +74,33 @@ class Preprocessing(DataOptions):
 
     def _normaliser(self, found: ValueKinds, n_columns: int) -> Normaliser:
         normalize = False if self.was_fitted and found.kind not in LINEAR_KINDS else self.normalize
-        return Normaliser.choose(found, normalize, n_columns=n_columns, target_sum=self.target_sum)
+        settings = {
+            "n_columns": n_columns,
+            "target_sum": self.target_sum,
+            "log_base": self.log_base,
+        }
+        return Normaliser.choose(found, normalize, **settings)
 
-    def _expressions(self, normaliser: Normaliser) -> tuple[Expression, ...]:
-        """That of the fit, and then that which ranks the genes, if it is another."""
-        if self.selection == "variance" or self.n_top_genes == "all":
-            return (normaliser.expression,)
-        if normaliser.kind != "scaled":
-            return normaliser.expression, normaliser.linear(self.log_base)
-        if self.n_top_genes == "auto":
-            return (normaliser.expression,)
-        raise FacetError(
-            "selection='dispersion' needs counts or logged values, and these are scaled. "
-            "Choose the counts with `layer` or `use_raw`, or pass n_top_genes=None."
-        )
+    def expressions(self, normaliser: Normaliser) -> tuple[Expression, ...]:
+        """That of the fit, and then the linear one, if it is another and is needed."""
+        by_dispersion = self.selection == "dispersion" and self.n_top_genes != "all"
+        if by_dispersion and normaliser.kind == "scaled" and self.n_top_genes != "auto":
+            raise FacetError(
+                "selection='dispersion' needs counts or logged values, and these are scaled. "
+                "Choose the counts with `layer` or `use_raw`, or pass n_top_genes=None."
+            )
+        both = normaliser.expression, normaliser.linear
+        return both[: 1 + ((by_dispersion or self.for_activity) and both[0] != both[1])]
 
 
 @dataclass(frozen=True)
 class Statistics:
-    """Moments of the expressed values by group, and those that rank the genes."""
+    """Moments of the expressed values by group, and of those on the linear scale, if needed."""
 
     options: Preprocessing
     normaliser: Normaliser
     moments: Moments
-    ranked: Moments
+    linear: Moments
 
     def n_genes(self, n_candidates: int) -> int:
         return self.options.n_genes(n_candidates, self.normaliser.kind)
@@ -104,8 +108,15 @@ class Statistics:
     def within(self, folds: Sequence[int], n_batches: int) -> Statistics:
         """The statistics of some folds alone."""
         moments = self.moments.by_batch(folds, n_batches)
-        ranked = moments if self.ranked is self.moments else self.ranked.by_batch(folds, n_batches)
-        return replace(self, moments=moments, ranked=ranked)
+        linear = moments if self.linear is self.moments else self.linear.by_batch(folds, n_batches)
+        return replace(self, moments=moments, linear=linear)
+
+    def of_other_cells(self, engine: Engine) -> Statistics:
+        """The statistics of another engine's cells, which are normalised as these were."""
+        job, expressions = engine.job, self.options.expressions(self.normaliser)
+        sweep = StatisticsSweep(expressions, job.source.shape[1], job.cells.n_groups)
+        moments = StatisticsSweep.finish(engine.run(sweep))
+        return replace(self, moments=moments[0], linear=moments[-1])
 
     def select(self, eligible: Mask, forced: Mask) -> Indices:
         """The genes to fit. Constant ones are never among them."""
@@ -114,11 +125,10 @@ class Statistics:
         count = max(self.n_genes(len(candidates)), int(forced.sum()))
         if count >= varies.sum():
             return candidates[varies]
-        ranked = self.ranked[:, candidates]
         if self.options.selection == "dispersion":
-            scores = dispersion_ranks(ranked, count)
+            scores = dispersion_ranks(self.linear[:, candidates], count)
         else:
-            scores = (excess_variance(ranked),)
+            scores = (excess_variance(self.moments[:, candidates]),)
         return candidates[top(count, varies, forced[candidates].astype(float), *scores)]
 
 

@@ -2,21 +2,20 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field
 
 import numpy as np
-from numpy.typing import NDArray
+from scipy import sparse
 
 from facet_dask._core.selection import Moments
-from facet_dask._core.types import Floats
+from facet_dask._core.types import Floats, Indices
 from facet_dask._engine.job import BlockView
 from facet_dask._engine.sweep import Partial, Sweep
 from facet_dask._kernels import products
+from facet_dask._kernels.block import Block
 from facet_dask._kernels.expression import Expression, Transform, add_moments
+from facet_dask._pipeline.depth import N_DEPTH_TERMS, depth_terms
 from facet_dask._pipeline.value_kinds import ValueKinds
-from facet_dask.errors import warn
 
 _KINDS = (len(ValueKinds._fields),)
 
@@ -69,10 +68,27 @@ class StatisticsSweep(Sweep):
 @dataclass(frozen=True, eq=False)
 class _PreparedSweep(Sweep):
     transform: Transform
+    tracks_depth: bool = field(default=False, kw_only=True)
 
     @property
     def n_genes(self) -> int:
         return len(self.transform.genes)
+
+    def _margins(self, n_terms: int) -> dict[str, tuple[int, ...]]:
+        """DᵀM and, for the depth terms H, HᵀM and [D H]ᵀH."""
+        width = N_DEPTH_TERMS * self.tracks_depth
+        depth = {"depth": (width, self.n_genes), "depth_terms": (n_terms + width, width)}
+        return {"design": (n_terms, self.n_genes), **depth}
+
+    def _add_margins(
+        self, sums: Partial, view: BlockView, rows: Indices, counts: Block, block: Block
+    ) -> None:
+        design = view.design(rows)
+        products.add_design_products(block, design, sums["design"])
+        if self.tracks_depth:
+            depth = depth_terms(counts, rows)
+            products.add_design_products(block, sparse.csr_array(depth), sums["depth"])
+            sums["depth_terms"] += np.vstack([design.T @ depth, depth.T @ depth])
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,17 +100,16 @@ class GramSweep(_PreparedSweep):
     n_folds: int = 1
 
     def shapes(self) -> dict[str, tuple[int, ...]]:
-        return {
-            "gram": (self.n_folds, *products.gram_shape(self.n_genes)),
-            "design": (self.n_folds, self.n_terms, self.n_genes),
-        }
+        shapes = {"gram": products.gram_shape(self.n_genes), **self._margins(self.n_terms)}
+        return {name: (self.n_folds, *shape) for name, shape in shapes.items()}
 
     def add(self, partial: Partial, view: BlockView) -> None:
         counts = view.counts()
         for fold, rows in view.folds() if self.n_folds > 1 else [(0, view.rows)]:
             block, _ = self.transform.apply(counts, rows)
             products.add_gram(block, partial["gram"][fold])
-            products.add_design_products(block, view.design(rows), partial["design"][fold])
+            sums = {name: by_fold[fold] for name, by_fold in partial.items()}
+            self._add_margins(sums, view, rows, counts, block)
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,14 +121,15 @@ class ProductSweep(_PreparedSweep):
     n_terms: int = 0
 
     def shapes(self) -> dict[str, tuple[int, ...]]:
-        margins = {"design": (self.n_terms, self.n_genes), "squares": (self.n_genes,)}
+        margins = {**self._margins(self.n_terms), "squares": (self.n_genes,)}
         return {"product": self.vectors.shape, **(margins if self.n_terms else {})}
 
     def add(self, partial: Partial, view: BlockView) -> None:
         block = view.prepared(self.transform)
         products.add_transposed(block, products.multiply(block, self.vectors), partial["product"])
         if self.n_terms:
-            products.add_design_products(block, view.design(view.rows), partial["design"])
+            counts = view.counts() if self.tracks_depth else block
+            self._add_margins(partial, view, view.rows, counts, block)
             products.add_squares(block.indices, block.values, partial["squares"])
 
 
@@ -138,54 +154,3 @@ class CorrelationSweep(_PreparedSweep):
         products.add_transposed(block, design, partial["design"])
         products.add_squares(block.indices, block.values, partial["squares"])
         products.add_squares(counts.indices, counts.values != 0, partial["detected"])
-
-
-class Scored(NamedTuple):
-    """Every cell's scores, the number of cells without any of the genes, and what was read."""
-
-    scores: NDArray[Any]
-    n_empty: int
-    kinds: ValueKinds
-
-    def warn_about_empty_cells(self) -> None:
-        if self.n_empty:
-            warn(
-                f"{self.n_empty:,} cells have no counts in any programme's genes. They are kept, "
-                "and all get the scores of an empty cell; consider filtering them."
-            )
-
-
-@dataclass(frozen=True, eq=False)
-class ScoreSweep(_PreparedSweep):
-    """MZ - DB for every cell. Each block's scores are filed under its first row."""
-
-    name = "scores"
-    per_cell = True
-    loadings: Floats
-    baseline: Floats
-    dtype: type[np.floating[Any]]
-    judges_values: bool  # A fit knows their kinds from its statistics.
-
-    def shapes(self) -> dict[str, tuple[int, ...]]:
-        return {"n_empty": (1,), "kinds": _KINDS}
-
-    @cached_property
-    def _padded(self) -> Floats:
-        return products.pad(self.loadings, self.transform.dtype)
-
-    def add(self, partial: Partial, view: BlockView) -> None:
-        counts, rows = view.counts(), np.arange(view.stop - view.start)
-        block, n_empty = self.transform.apply(counts, rows)
-        scores = products.multiply(block, self._padded)[:, : self.loadings.shape[1]]
-        partial[str(view.start)] = (scores - view.design(rows) @ self.baseline).astype(self.dtype)
-        partial["n_empty"] += n_empty
-        if self.judges_values:
-            partial["kinds"] += ValueKinds.of(counts)
-
-    def finish(self, partial: Partial, n_cells: int) -> Scored:
-        n_empty, kinds = int(partial.pop("n_empty")[0]), ValueKinds(*partial.pop("kinds"))
-        scores = np.empty((n_cells, self.loadings.shape[1]), self.dtype)
-        while partial:
-            start, part = partial.popitem()
-            scores[int(start) : int(start) + len(part)] = part
-        return Scored(scores, n_empty, kinds)

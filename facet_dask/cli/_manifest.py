@@ -13,9 +13,9 @@ import click
 
 from facet_dask._storage.location import Location
 from facet_dask._storage.text import open_rows
-from facet_dask.cli._options import FIT
+from facet_dask.cli._options import FIT, given
 from facet_dask.errors import FacetError, format_list
-from facet_dask.io._read import TABLE_SUFFIX
+from facet_dask.io._formats import TABLE_SUFFIX
 
 if TYPE_CHECKING:
     from collections.abc import Iterator
@@ -88,7 +88,11 @@ def _manifest(location: Location, header: Row) -> Iterator[Entry]:
             f"{format_list(unknown or named, 20)}. Use input, name, and options such as n_comps."
         )
     with open_rows(location) as rows:
-        body = [row for row in rows if row.line > header.line and not row.fields[0].startswith("#")]
+        body = [
+            row
+            for row in rows
+            if row.line > header.line and not "".join(row.fields).startswith("#")
+        ]
     # R writes row names, and no heading for them.
     if body and all(len(row.fields) == len(columns) + 1 for row in body):
         if not all(row.fields[0].strip().isdigit() for row in body):
@@ -106,7 +110,7 @@ def _manifest(location: Location, header: Row) -> Iterator[Entry]:
         if "://" not in path:
             path = os.path.join(os.path.dirname(location.url), path)
         options = {column: _parse(where, column, text) for column, text in cells.items()}
-        yield Entry(Location.of(path, location.storage_options), name, options)
+        yield Entry(Location.of(path, location.storage_options), name, given(options, FIT))
 
 
 def _parse(where: str, column: str, text: str) -> Any:

@@ -86,7 +86,10 @@ def from_table(*names: str) -> list[click.Option]:
 
 
 def _flag(name: str, declared: Option) -> click.Option:
-    word, sentence = name.replace("_", "-"), re.split(r"(?<=\.) ", declared.help)[0]
+    word, sentence = (
+        declared.flag or name.replace("_", "-"),
+        re.split(r"(?<=\.) ", declared.help)[0],
+    )
     text = respell(sentence, lambda name, _: f"--{name.replace('_', '-')}" * (name in OPTIONS))
     text = re.sub('[`"]', "", text)
     if declared.kind == "flag" and not declared.words:
@@ -101,13 +104,22 @@ def _flag(name: str, declared: Option) -> click.Option:
     return option(f"{declared.short} --{word}", text, kind)
 
 
+_KEYWORDS = {o.flag.replace("-", "_"): name for name, o in OPTIONS.items() if o.flag}
 _SIZE, _MATRIX = ("n_comps", "genes_per_comp"), ("layer", "use_raw", "normalize")
 SIZE, MATRIX, READING = from_table(*_SIZE), from_table(*_MATRIX), from_table(*ReadOptions.table())
 DATA = from_table(*(name for name in DataOptions.table() if name not in _MATRIX))
 METHOD = from_table(*(name for name in MethodOptions.table() if name not in _SIZE))
 SCAN = [
-    option("-n --n-comps", "Numbers of programmes.  [default: 5,10,15,20,30]", _COUNTS),
-    option("-k --genes-per-comp", "Numbers of genes in a programme.  [default: 100]", _COUNTS),
+    option(
+        "-n --n-comps",
+        "Numbers of programmes; by default, a range around the automatic one.",
+        _COUNTS,
+    ),
+    option(
+        "-k --genes-per-comp",
+        "Numbers of genes in a programme; by default, the data choose.",
+        _COUNTS,
+    ),
     option("--groupby", "An obs column, such as the donor, whose groups are never split."),
 ]
 MACHINE = [
@@ -137,5 +149,6 @@ def output(text: str, *, required: bool = True) -> click.Option:
 
 
 def given(values: dict[str, Any], options: Iterable[click.Option]) -> dict[str, Any]:
-    """The values of those options that the user has set."""
-    return {o.name: values[o.name] for o in options if o.name and values.get(o.name) is not None}
+    """The values of those options that the user has set, by the library's keywords."""
+    names = [o.name for o in options if o.name and values.get(o.name) is not None]
+    return {_KEYWORDS.get(name, name): values[name] for name in names}

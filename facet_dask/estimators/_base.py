@@ -80,7 +80,7 @@ class SparseComponents(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
 
     def __copy__(self) -> Self:
         twin = object.__new__(type(self))
-        vars(twin).update(vars(self))
+        twin.__dict__ = dict(self.__dict__)
         return twin
 
     def __sklearn_tags__(self) -> Any:
@@ -130,4 +130,4 @@ class SparseComponents(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
             MemoryEstimate.of_scores(source.shape[0], 2 * directions.shape[1]), once=True
         )
         with Dataset.whole(source).engine(needs, self._resources) as engine:
-            return model.score(engine, np.float64).scores
+            return model.multiply(engine, np.float64).take()[0]

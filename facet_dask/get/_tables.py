@@ -15,7 +15,10 @@ from facet_dask._core.components import effective_genes
 from facet_dask._core.types import Floats
 from facet_dask._options.docstrings import documented
 from facet_dask._options.option import as_names
+from facet_dask.errors import FacetError
 from facet_dask.get._associations import explanations
+from facet_dask.get._enrichment import best_matches
+from facet_dask.get._flags import flags
 
 _FEW_CELLS = 5
 _FEW_CELLS_SHARE = 0.5
@@ -57,8 +60,37 @@ def genes(adata: AnnData, *, key: str = "facet") -> pd.DataFrame:
 
 
 @documented
+def members(adata: AnnData, *, key: str = "facet") -> pd.DataFrame:
+    """All genes that belong to each programme, from :func:`facet_dask.tl.members`.
+
+    Returns
+    -------
+    A row for each member, surest first: `component` (from 0), `rank` (from 1), `gene`, `symbol`,
+    `effect` (how many standard deviations the gene's logged expression rises for one of the
+    activity), `statistic` (its t) and `fdr`.
+
+    Examples
+    --------
+    >>> import facet_dask as fd
+    >>> adata = fd.Simulation(500, 2_000, 4).to_anndata()
+    >>> fd.tl.facet(adata, 4)
+    >>> fd.tl.members(adata)
+    >>> fd.get.members(adata)["component"].nunique()
+    4
+    """
+    if (found := Result.of(adata, key).members) is None:
+        raise FacetError("The result has no members yet. Run `fd.tl.members`.")
+    table = pd.DataFrame(vars(found))
+    table.insert(1, "rank", table.groupby("component").cumcount() + 1)
+    return table
+
+
+@documented
 def scores(adata: AnnData, *, key: str = "facet") -> pd.DataFrame:
-    """Cell scores, with a named column per programme.
+    """How active each programme is in each cell, with named columns.
+
+    Zero is the average of the fitted cells. Unlike the embedding, the activity gives a shared gene
+    only to the programme that is on, and does not follow a cell's depth.
 
     Returns
     -------
@@ -98,11 +130,29 @@ def programmes(
 
     Returns
     -------
-    `name`, `top_genes`, `n_genes`, `effective_genes` (1 / Σz⁴), `variance`, `variance_ratio`,
-    `stability` (NaN until it is measured), the most correlated `neighbour` and its
-    `neighbour_correlation`, `top5_share` (the share of the score variance in five cells), and
-    `few_cells` (whether that is over half). With `obs`, also `r2_<column>` for each column, the
-    column that the programme is best `explained_by`, and its `top_group` and that group's `auroc`.
+    A table with these columns:
+
+    `name`, `top_genes`, `n_genes`, `effective_genes`
+        The last is the number of equal loadings that would be as concentrated.
+    `best_match`
+        A gene set that ships with the package, where the evidence for it is strong.
+    `flags`
+        Reasons for doubt: `not above noise`, `few cells`, `follows depth`, `mitochondrial`,
+        `ribosomal`, and, once stability has been measured, `unstable`.
+    `variance`, `variance_ratio`
+        What it explains beyond the programmes before it.
+    `stability`
+        From :func:`facet_dask.tl.stability`, and NaN until then.
+    `neighbour`, `neighbour_correlation`
+        The programme whose activity is most like its own.
+    `top5_share`, `few_cells`
+        The share of its activity's variance in five cells, and whether that is over half.
+    `n_samples`
+        For :func:`facet_dask.tl.recurrent`, the samples in which it was found.
+    `r2_<column>`, `explained_by`, `top_group`, `direction`, `auroc`
+        With `obs`: the share of its variance that each column explains, the best column, the group
+        that stands out most, and whether it is `up` or `down` there. The last four are empty if
+        nothing explains it.
 
     Examples
     --------
@@ -124,6 +174,8 @@ def programmes(
         {
             "name": list(result.names),
             "top_genes": [", ".join(symbols[ranked_rows(c)[:n_genes]]) for c in loadings.T],
+            "best_match": best_matches(result),
+            "flags": flags(result, few_cells=share > _FEW_CELLS_SHARE),
             "n_genes": np.count_nonzero(loadings, axis=0),
             "effective_genes": effective_genes(loadings),
             "variance": result.variance,
@@ -135,6 +187,8 @@ def programmes(
             "few_cells": share > _FEW_CELLS_SHARE,
         }
     ).rename_axis("component")
+    if result.recurrence:
+        table["n_samples"] = result.recurrence.n_samples
     if not (columns := as_names(obs)):
         return table
     return table.join(explanations(result, columns))

@@ -10,15 +10,14 @@ import pandas as pd
 from anndata import AnnData
 
 from facet_dask._annotated.genes import gene_names, symbols
-from facet_dask._annotated.matrix import Matrix
+from facet_dask._annotated.rereading import every_gene, present_scale, scored_matrix
 from facet_dask._annotated.results import Result
 from facet_dask._engine.design import Design, Term
 from facet_dask._engine.job import Cells
 from facet_dask._engine.memory import MemoryEstimate
-from facet_dask._kernels.expression import Expression, Transform
+from facet_dask._kernels.expression import Expression
 from facet_dask._options.docstrings import documented
 from facet_dask._options.table import Resources
-from facet_dask._pipeline.statistics import peek
 from facet_dask._pipeline.sweeps import CorrelationSweep
 
 if TYPE_CHECKING:
@@ -33,7 +32,7 @@ def correlate(
     client: Client | None = None,
     memory_limit: str | float | None = None,
 ) -> pd.DataFrame:
-    """Correlate each gene, selected or not, with each programme's scores, in one pass.
+    """Correlate each gene, selected or not, with each programme's activity, in one pass.
 
     It uses all cells, and the matrix that was scored as it is now. Counts are normalised and
     logged. Logged or scaled values are used as they are, and nothing is corrected.
@@ -57,28 +56,19 @@ def correlate(
     (2000, 7)
     """
     result = Result.of(adata, key)
-    read = result.reading
-    matrix = Matrix.choose(adata, read.get("layer"), bool(read["use_raw"]))
+    matrix = scored_matrix(result)
     n_cells, n_genes = matrix.source.shape
     scores = result.scores.astype(np.float64)
     scores -= scores.mean(axis=0)
     design = Design(tuple(Term(values) for values in scores.T))
-    unscaled = Transform(
-        Expression(), n_genes, np.arange(n_genes), np.zeros(n_genes), np.ones(n_genes)
-    )
-    sweep = CorrelationSweep(unscaled, design.width)
+    sweep = CorrelationSweep(every_gene(Expression(), n_genes), design.width)
     needs = replace(
         MemoryEstimate.of_scores(n_cells, design.width), partial=sweep.nbytes, once=True
     )
     data = matrix.dataset(adata, Cells(design=design))
     with data.engine(needs, Resources(client=client, memory_limit=memory_limit)) as engine:
-        # scanpy works in place, so the matrix may be at another stage than when it was scored.
-        found, fitted = peek(engine, for_counts=bool(read["normalize"])), result.model.normaliser
-        applied = fitted.for_same_cells(found.kind, read["normalize"])
-        if applied.takes_counts:
-            fitted.warn_about(found, n_genes, applied)
-        expressed = replace(unscaled, expression=applied.expression)
-        sums = engine.run(replace(sweep, transform=expressed))
+        applied, kind = present_scale(result, engine)
+        sums = engine.run(replace(sweep, transform=every_gene(applied.expression, n_genes)))
 
     spread = sums["squares"] - sums["design"][:, 0] ** 2 / n_cells
     spread[spread <= 1e-12 * sums["squares"]] = np.inf
@@ -89,7 +79,7 @@ def correlate(
     selected = gene_names(matrix.var).isin(result.genes)
     if not selected.any():  # The genes have been renamed.
         selected = symbols(matrix.var).isin(result.symbols)
-    detected = sums["detected"] / (np.nan if found.kind == "scaled" else n_cells)
+    detected = sums["detected"] / (np.nan if kind == "scaled" else n_cells)
     table.insert(0, "symbol", symbols(matrix.var).to_numpy(), allow_duplicates=True)
     table.insert(1, "selected", selected, allow_duplicates=True)
     table.insert(2, "detection_rate", detected, allow_duplicates=True)

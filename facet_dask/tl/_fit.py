@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Literal
 
 import numpy as np
@@ -17,7 +18,6 @@ from facet_dask._annotated.tuning import compare_settings
 from facet_dask._engine.plan import make_plan
 from facet_dask._options.docstrings import documented
 from facet_dask._options.table import (
-    DEFAULT_GENES_PER_COMP,
     Model,
     Normalize,
     Route,
@@ -38,7 +38,7 @@ def facet(
     n_comps: int | None = None,
     *,
     model: Model | None = None,
-    genes_per_comp: int | Sequence[int] | None = None,
+    genes_per_comp: int | Sequence[int] | Literal["auto"] | None = None,
     gamma: float | Sequence[float] | None = None,
     weights: Sequence[float] | None = None,
     refit: bool = False,
@@ -53,7 +53,7 @@ def facet(
     n_top_genes: int | Literal["auto", "all"] | None = "auto",
     selection: Selection = "variance",
     scale: bool = True,
-    max_value: float | None = 10,
+    max_value: float | None = 30,
     batch_key: str | None = None,
     covariates: str | Iterable[str] | None = None,
     solver: Solver = "lbfgs",
@@ -82,8 +82,10 @@ def facet(
     -------
     The copy, if `copy` is set. It writes:
 
+    `obsm["facet_activity"]` : cells × programmes
+        How active each programme is in each cell. Tables, plots and comparisons use it.
     `obsm["X_facet"]` : cells × programmes
-        The scores.
+        The embedding, for neighbours and UMAP.
     `varm["facet"]` : genes × programmes
         The loadings, each of unit length.
     `uns["facet"]` : dict
@@ -93,8 +95,8 @@ def facet(
     --------
     >>> import facet_dask as fd
     >>> adata = fd.Simulation(500, 2_000, 4).to_anndata()
-    >>> fd.tl.facet(adata, 4)
-    >>> adata.obsm["X_facet"].shape
+    >>> fd.tl.facet(adata)
+    >>> adata.obsm["facet_activity"].shape
     (500, 4)
     """
     return add_facet(adata, locals())
@@ -117,7 +119,7 @@ def aspca(
     n_top_genes: int | Literal["auto", "all"] | None = "auto",
     selection: Selection = "variance",
     scale: bool = True,
-    max_value: float | None = 10,
+    max_value: float | None = 30,
     batch_key: str | None = None,
     covariates: str | Iterable[str] | None = None,
     client: Client | None = None,
@@ -132,13 +134,15 @@ def aspca(
     ----------
     adata
         Cells by genes: in memory, backed, or lazy as from :func:`facet_dask.read`.
+    n_comps
+        The number of components: by default 20, if the shape allows.
     denoise
         Whether to zero the loadings that noise could explain. Without it, this is PCA.
 
     Returns
     -------
-    The copy, if `copy` is set. It writes `obsm["X_aspca"]` (cells × components), `varm["aspca"]`
-    (genes × components) and `uns["aspca"]`, as :func:`facet` does.
+    The copy, if `copy` is set. It writes `obsm["aspca_activity"]` and `obsm["X_aspca"]` (cells ×
+    components), `varm["aspca"]` (genes × components) and `uns["aspca"]`, as :func:`facet` does.
 
     Examples
     --------
@@ -172,7 +176,7 @@ def path(
     n_top_genes: int | Literal["auto", "all"] | None = "auto",
     selection: Selection = "variance",
     scale: bool = True,
-    max_value: float | None = 10,
+    max_value: float | None = 30,
     batch_key: str | None = None,
     covariates: str | Iterable[str] | None = None,
     solver: Solver = "lbfgs",
@@ -192,6 +196,8 @@ def path(
     ----------
     adata
         Cells by genes: in memory, backed, or lazy as from :func:`facet_dask.read`.
+    n_comps
+        The number of components: by default 20, if the shape allows.
     gamma, genes_per_comp
         The values to visit, in order. Give either `gamma` or `genes_per_comp`.
 
@@ -209,7 +215,9 @@ def path(
     arguments = dict(locals())
     name, values = path_values(gamma=gamma, genes_per_comp=genes_per_comp)
     request = Request.of(adata, arguments)
-    methods = [request.method(arguments | {name: value}) for value in values]
+    methods = [
+        replace(request.method(arguments | {name: value}), chooses_number=False) for value in values
+    ]
     needs = needs_of(request.data, methods[0])
     with prepare(request.data, request.preprocessing, needs, request.resources) as ready:
         return path_table(ready.covariance(ready.select_genes()), methods, name, values)
@@ -218,8 +226,8 @@ def path(
 @documented
 def tune(
     adata: AnnData,
-    n_comps: Sequence[int] = (5, 10, 15, 20, 30),
-    genes_per_comp: Sequence[int] = (DEFAULT_GENES_PER_COMP,),
+    n_comps: Sequence[int] | None = None,
+    genes_per_comp: Sequence[int] | None = None,
     *,
     n_splits: int = 2,
     groupby: str | None = None,
@@ -237,7 +245,7 @@ def tune(
     n_top_genes: int | Literal["auto", "all"] | None = "auto",
     selection: Selection = "variance",
     scale: bool = True,
-    max_value: float | None = 10,
+    max_value: float | None = 30,
     batch_key: str | None = None,
     covariates: str | Iterable[str] | None = None,
     solver: Solver = "lbfgs",
@@ -259,8 +267,11 @@ def tune(
     ----------
     adata
         Cells by genes: in memory, backed, or lazy as from :func:`facet_dask.read`.
-    n_comps, genes_per_comp
-        The values to try. Each number of programmes is tried with each number of genes.
+    n_comps
+        The numbers of programmes to try. The default is those near the number that :func:`facet`
+        would choose, and 5, 10, 15, 20 and 30.
+    genes_per_comp
+        The sizes to try with each number. By default the data choose, and the table says `"auto"`.
     n_splits
         How many times the cells are halved.
     groupby
@@ -270,9 +281,10 @@ def tune(
     -------
     A row per setting: `n_comps`, `genes_per_comp`, `heldout_variance` (the share that one half's
     programmes explain in the other), `stability` (the mean cosine between the halves' matched
-    programmes), `n_stable` (how many reach 0.7), and `recommended`. The recommended number of
-    programmes has the most stable ones, less half of the unstable ones. Of its gene counts, the
-    smallest with 98% of the best held-out variance is taken.
+    programmes), `n_stable` (how many reach 0.5 and stand above noise in both halves), and
+    `recommended`. The recommended number of programmes has the most stable ones, less half of the
+    others. Of its sizes, the smallest with 98% of the best held-out variance is taken. If no
+    programme is stable, nothing is recommended.
 
     Examples
     --------
@@ -290,7 +302,7 @@ def plan(
     n_comps: int | None = None,
     *,
     model: Model | None = None,
-    genes_per_comp: int | Sequence[int] | None = None,
+    genes_per_comp: int | Sequence[int] | Literal["auto"] | None = None,
     gamma: float | Sequence[float] | None = None,
     weights: Sequence[float] | None = None,
     refit: bool = False,
@@ -305,7 +317,7 @@ def plan(
     n_top_genes: int | Literal["auto", "all"] | None = "auto",
     selection: Selection = "variance",
     scale: bool = True,
-    max_value: float | None = 10,
+    max_value: float | None = 30,
     batch_key: str | None = None,
     covariates: str | Iterable[str] | None = None,
     solver: Solver = "lbfgs",

@@ -90,13 +90,13 @@ def project(
         columns[~matrix.is_gene[columns]] = -1
         coverage, fitted = _coverage(result, columns >= 0), result.model.normaliser
         applied = fitted.for_new_cells(normalize)
-        model = result.model.thaw().aligned(columns, n_columns, applied.expression)
+        model = result.model.thaw().aligned(columns, n_columns, applied.expression, applied.linear)
         terms = tuple(found.term(adata.obs, are_new=True) for found in result.model.confounders)
         data = matrix.dataset(adata, Cells(design=Design(terms)))
-        needs = replace(MemoryEstimate.of_scores(adata.n_obs, len(coverage)), once=True)
+        needs = replace(MemoryEstimate.of_scores(adata.n_obs, 2 * len(coverage)), once=True)
         with data.engine(needs, Resources(client=client, memory_limit=memory_limit)) as engine:
             fitted.check(peek(engine, for_counts=applied.takes_counts), normalize)
-            scored = model.score(engine, np.float32, judge_values=True)
+            scored = model.multiply(engine, np.float32, judge_values=True)
         fitted.check(scored.kinds, normalize)  # The first block may not have shown everything.
         fitted.warn_about(scored.kinds, n_columns, applied)
         scored.warn_about_empty_cells()
@@ -108,7 +108,8 @@ def project(
     if not (reference is adata and as_before and set(warnings) <= set(result.warnings)):
         record = replace(record, projection=read, warnings=warnings, comparisons=[])
     loadings = pd.DataFrame(model.wide_loadings(), index=matrix.var.index)
-    return store(adata, record, scored.scores, loadings, key_added, copy=copy)
+    scores = model.finish(scored.take(), data.cells.design)
+    return store(adata, record, scores, loadings, key_added, var=matrix.var, copy=copy)
 
 
 def _coverage(result: Result, present: Mask) -> Floats:

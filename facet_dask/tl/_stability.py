@@ -21,7 +21,7 @@ from facet_dask._kernels.expression import Transform
 from facet_dask._options.docstrings import documented
 from facet_dask._options.option import check_count
 from facet_dask._pipeline.resample import (
-    on_halves,
+    split_in_halves,
 )
 from facet_dask._pipeline.statistics import Statistics
 from facet_dask.errors import FacetError, collected_warnings
@@ -46,10 +46,14 @@ def stability(
     client: Client | None = None,
     memory_limit: str | float | None = None,
 ) -> None:
-    """Refit on disjoint halves of the cells, and see which programmes come back.
+    """Find programmes in each half of the cells, and see which of the fit's come back.
 
-    Each half selects its own genes, if the fit did. Genes from `var["highly_variable"]` are
-    shared, which flatters weak programmes. All refits together cost two passes over the cells.
+    Stability is how alike the two halves' versions of a programme are: 1 is identical, and 0
+    unrelated. From 0.5, both halves found the same programme. A rare cell type can be real and
+    still fall short, as each half has only half of its cells.
+
+    Each half selects its own genes, if the fit did. Genes that you chose are shared by the halves,
+    which flatters weak programmes. All refits together cost two passes over the cells.
 
     Parameters
     ----------
@@ -81,20 +85,23 @@ def stability(
     if result.method != "facet" or result.projection:
         raise FacetError("Stability needs the cells and the result of `fd.tl.facet` itself.")
     model, generator = result.model.thaw(), np.random.default_rng(seed_of(rng))
-    with collected_warnings() as warnings:
-        warnings += [said for said in result.warnings if said not in warnings]  # Not said again.
+    with collected_warnings(result.warnings) as warnings:
         request = _as_fitted(result, client=client, memory_limit=memory_limit)
-        method = request.method(result.params)
-        union, pairs = on_halves(
+        # Each half tries as many programmes as the fit did, before it dropped those of noise.
+        method = request.method(
+            result.params | {"n_comps": result.n_candidates or result.params["n_comps"]}
+        )
+        with split_in_halves(
             request.data,
             request.preprocessing,
             request.resources,
-            lambda half, _: half.widen(half.fit(half.covariance(), method)),
             folds=folds_of(adata, request, groupby, generator),
             n_splits=-(-n_refits // 2),
             rng=generator,
             check=partial(_check_unchanged, model.transform),
-        )
+        ) as split:
+            pairs = split.map(lambda half, _: half.widen(half.fit(half.covariance(), method)[0]))
+    union = split.genes
     reference = model.wide_loadings()[union]
     matched = np.array([[half[:, pair_up(reference, half)[1]] for half in pair] for pair in pairs])
     cosines = np.abs(np.einsum("sgj,sgj->sj", matched[:, 0], matched[:, 1]))
@@ -109,7 +116,9 @@ def _as_fitted(result: Result, **resources: Any) -> Request:
     """The request of the fit, whatever `var["highly_variable"]` says now."""
     model = result.model
     n_top_genes = len(result.genes) if result.ranked else "all"
-    request = Request.of(result.adata, {**result.params, "n_top_genes": n_top_genes, **resources})
+    covariates = [found.spelled_out for found in model.confounders["batch_key" in result.params :]]
+    as_fitted = {"n_top_genes": n_top_genes, "covariates": covariates}
+    request = Request.of(result.adata, result.params | as_fitted | resources)
     data, names = request.data, gene_names(request.matrix.var)
     if not result.ranked:
         data = replace(data, eligible=data.eligible & names.isin(result.genes))
