@@ -13,4 +13,5 @@ from .io import convert as convert
 from .io import export as export
 from .io import read as read
 from .io import read_joint as read_joint
+from .io import read_programmes as read_programmes
 from .io import write as write

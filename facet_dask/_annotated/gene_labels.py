@@ -80,7 +80,9 @@ def _columns(var: Any, wanted: list[str]) -> Iterator[pd.Index]:
         values = column(var, name, "var")
         if values.dtype.kind == "b":
             continue
-        names = pd.Index(text(values.astype(object).where(values.notna(), "")), dtype=object)
+        names = pd.Index(
+            text(values.astype(object).where(values.notna(), "").tolist()), dtype=object
+        )
         names = names.where(~is_placeholder(names), "")
         given = names[names != ""]
         if 2 * given.nunique() > len(given):
@@ -117,15 +119,12 @@ class GeneLabels:
     def of(cls, var: Any) -> GeneLabels:
         stated = column(var, "genome", "var").dropna().unique() if "genome" in var.columns else []
         genomes = [str(genome) for genome in stated if genome != ""]
-        return cls(identifiers(var), gene_names(var), symbols(var), genomes=genomes)
+        ids, names, shown = (read(var).tolist() for read in (identifiers, gene_names, symbols))
+        return cls(ids, names, shown, genomes=genomes)
 
     @classmethod
     def of_model(cls, model: Any) -> GeneLabels:
         return cls(model.identifiers, model.genes, model.symbols, model.repeated)
-
-    @classmethod
-    def of_list(cls, names: Labels) -> GeneLabels:
-        return cls(names, names, names)
 
     def __len__(self) -> int:
         return len(self.names)

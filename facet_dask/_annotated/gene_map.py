@@ -68,8 +68,7 @@ def _look_up(
 def _two_columns(gene_map: GeneMap) -> tuple[np.ndarray, np.ndarray]:
     """A file's header stays among the names, where it matches nothing."""
     if isinstance(gene_map, str | os.PathLike):
-        location = Location.of(gene_map)
-        gene_map = location.attempt(lambda: _read(location))
+        gene_map = read_gene_map(Location.of(gene_map))
     if isinstance(gene_map, Mapping):
         gene_map = pd.Series(dict(gene_map), dtype=object).explode()
     if isinstance(gene_map, pd.Series) or np.shape(gene_map)[1:] == (1,):
@@ -84,9 +83,12 @@ def _two_columns(gene_map: GeneMap) -> tuple[np.ndarray, np.ndarray]:
     return text(names.iloc[:, 0]), text(names.iloc[:, 1])
 
 
-def _read(location: Location) -> pd.DataFrame:
-    with open_rows(location, or_spaces=True) as rows:
-        table = pd.DataFrame([row.fields for row in rows])
+def read_gene_map(location: Location) -> pd.DataFrame:
+    def read() -> list[list[str]]:
+        with open_rows(location, or_spaces=True) as rows:
+            return [row.fields for row in rows]
+
+    table = pd.DataFrame(location.attempt(read))
     # R and pandas write row numbers before the columns.
     is_numbered = table.shape[1] == 3 and table[0][1:].str.isdigit().all()
     return table.iloc[1:, 1:] if is_numbered else table

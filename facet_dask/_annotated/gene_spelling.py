@@ -60,7 +60,8 @@ class Labelling:
     """A name for each gene, or "" where it has none. `genomes` may stand before the names."""
 
     def __init__(self, names: Iterable[str], genomes: Iterable[str] = ()) -> None:
-        written = pd.Index([name.replace("\n", " ").strip() for name in names], dtype=object)
+        listed = names.tolist() if isinstance(names, pd.Index) else names  # Far quicker to iterate.
+        written = pd.Index([name.replace("\n", " ").strip() for name in listed], dtype=object)
         self.names = written.where(~is_placeholder(written), "")
         known = "|".join([*map(re.escape, sorted(genomes, key=len, reverse=True)), _ASSEMBLIES])
         self._prefix = re.compile(rf"^({known})[-._]+(?=.)", re.M | re.I)
@@ -69,7 +70,7 @@ class Labelling:
     def spelled(self, spelling: Spelling) -> pd.Index:
         if spelling not in self._spelled:
             # As one text, the names take a tenth of the time that they take one by one.
-            lines = "\n".join(self.spelled(Spelling(spelling - 1)))
+            lines = "\n".join(self.spelled(Spelling(spelling - 1)).tolist())
             if spelling == Spelling.BARE:
                 lines = _VERSION.sub(r"\1", self._prefix.sub("", lines))
             elif spelling == Spelling.UNPUNCTUATED:
@@ -82,7 +83,7 @@ class Labelling:
     @cached_property
     def genomes(self) -> pd.Index:
         """The genome before each name, or ""."""
-        if not self._prefix.search("\n".join(self.names)):
+        if not self._prefix.search("\n".join(self.names.tolist())):
             return pd.Index([""] * len(self.names), dtype=object)
         found = map(self._prefix.match, self.names)
         return pd.Index([prefix[1].casefold() if prefix else "" for prefix in found], dtype=object)
@@ -90,14 +91,14 @@ class Labelling:
     @cached_property
     def has_both_cases(self) -> bool:
         """Whether the names are written like the mouse's or the fly's, and not in one case."""
-        names = self.spelled(Spelling.BARE)
+        names = self.spelled(Spelling.BARE).tolist()
         return 2 * sum(map(str.isupper, names)) < len(names) and not "".join(names).islower()
 
     @cached_property
     def numbering(self) -> Numbering:
         """Whether the names only count the rows."""
         given = self.names[self.names != ""]
-        lines = "\n".join(given)
+        lines = "\n".join(given.tolist())
         if 2 * len(found := _NUMBER.findall(lines)) > len(given):
             numbers = pd.Index(list(map(int, found)))
             if _are_consecutive(numbers) and numbers.min() < _MOST_ROWS:

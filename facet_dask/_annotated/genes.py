@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -83,13 +83,18 @@ def require_names(genes: GeneLabels, owner: str) -> None:
         )
 
 
-def find(wanted: GeneLabels, among: GeneLabels, gene_map: GeneMap | None = None) -> Indices:
-    """The row of each of a model's genes in other data, or -1. An ambiguous name is an error."""
+def find(
+    wanted: GeneLabels, among: GeneLabels, gene_map: GeneMap | None = None, *, strict: bool = True
+) -> Indices:
+    """The row of each of a model's genes in other data, or -1.
+
+    An ambiguous name is an error if `strict`, and otherwise missing.
+    """
     if gene_map is None:
         require_names(wanted, "the programmes")
         require_names(among, "the data")
     found = pair(wanted, among) if gene_map is None else pair_by_map(wanted, among, gene_map)
-    if found.ambiguous.any():
+    if strict and found.ambiguous.any():
         names = sorted(set(text(wanted.symbols)[found.ambiguous]))
         raise FacetError(
             f"Genes cannot be matched by name, because these names are not unique: "
@@ -97,12 +102,6 @@ def find(wanted: GeneLabels, among: GeneLabels, gene_map: GeneMap | None = None)
             "projecting, or give both data sets identifiers in var['gene_ids']."
         )
     return found.rows
-
-
-def match(labellings: Sequence[Sequence[str]], repeated: Collection[str], var: Any) -> Indices:
-    ids, names, shown = labellings
-    wanted = GeneLabels(ids, names, shown, np.array([name in repeated for name in names]))
-    return find(wanted, GeneLabels.of(var))
 
 
 def same_genes(var: Any, source: Any) -> Indices:

@@ -13,7 +13,8 @@ from facet_dask.cli._console import print_table
 from facet_dask.cli._options import given, option
 from facet_dask.errors import logger
 
-_TABLES = ["genes", "programmes", "scores", "network", "associations", "enrichment", "correlations"]
+_TABLES = ["genes", "members", "programmes", "scores", "network", "associations", "enrichment"]
+_TABLES += ["correlations", "starcat"]
 
 
 @click.command(
@@ -22,6 +23,10 @@ _TABLES = ["genes", "programmes", "scores", "network", "associations", "enrichme
         click.Argument(["result"]),
         click.Argument(["input"]),
         options.output("The scores: an .h5ad or .zarr without the matrix."),
+        option(
+            "--programmes", "Which of the sets or spectra to score.  [default: all]", options.NAMES
+        ),
+        option("--gene-map", "A table of two columns: INPUT's genes and RESULT's.", metavar="FILE"),
         *options.MATRIX,
         *options.READING,
         options.KEY,
@@ -32,18 +37,34 @@ _TABLES = ["genes", "programmes", "scores", "network", "associations", "enrichme
     ],
 )
 def project(**values: Any) -> None:
-    """Score the cells of INPUT with the programmes in RESULT."""
+    """Score the cells of INPUT with the programmes in RESULT.
+
+    RESULT may also be a GMT file, spectra of cNMF or starCAT, or a shipped collection of gene sets:
+    hallmark or 3ca.
+    """
     import pandas as pd
 
+    from facet_dask._annotated.gene_map import read_gene_map
     from facet_dask._annotated.results import Result
     from facet_dask._storage.location import Location
+    from facet_dask.io._programmes import names_programmes
     from facet_dask.io._write import check_output
 
     storage, overwrite = values["storage_options"], bool(values["overwrite"])
     target, *inputs = (Location.of(values[n], storage) for n in ("output", "result", "input"))
     check_output(target, inputs, overwrite=overwrite)
-    reference, adata = (read_input(values[name], values) for name in ("result", "input"))
+    if names_programmes(values["result"]):
+        reference = fd.read_programmes(
+            values["result"], values["programmes"], storage_options=storage
+        )
+    elif values["programmes"]:
+        raise click.UsageError("--programmes chooses among gene sets or spectra, not in a result.")
+    else:
+        reference = fd.read(values["result"], storage_options=storage)
+    adata = read_input(values["input"], values)
     chosen = given(values, [*options.MATRIX, options.KEY, options.KEY_ADDED])
+    if values["gene_map"]:
+        chosen["gene_map"] = read_gene_map(Location.of(values["gene_map"], storage))
     with machine(values) as resources:
         fd.tl.project(adata, reference, **chosen, **resources)
     fd.write(adata, values["output"], overwrite=overwrite, storage_options=storage)
@@ -75,13 +96,18 @@ def report(**values: Any) -> None:
         options.output("A .csv or .tsv file; or a .gmt file, for the genes as sets."),
         option(
             "--table",
-            "What to write. correlations needs the counts: a result added in place.",
+            "What to write. correlations needs the counts: a result added in place. starcat is a "
+            "reference for starCAT, as .tsv.",
             _TABLES,
             default="genes",
             show_default=True,
         ),
         option("--obs", "obs columns, for programmes and associations.", options.NAMES),
-        option("--gene-sets", "A GMT file, for enrichment.", metavar="FILE"),
+        option(
+            "--gene-sets",
+            "A GMT file, for enrichment.  [default: the shipped sets]",
+            metavar="FILE",
+        ),
         options.KEY,
         options.STORAGE,
     ],
@@ -92,14 +118,17 @@ def export(**values: Any) -> None:
     from facet_dask._storage.atomic import refuse_overlap
     from facet_dask._storage.location import Location
 
-    table, key = values["table"], values["key"]
-    if table == "enrichment" and not values["gene_sets"]:
-        raise click.UsageError("--table enrichment needs --gene-sets.")
+    table, key, storage = values["table"], values["key"], values["storage_options"]
     data = read_input(values["result"], values)
     inputs = Result.of(data, key).input, values["gene_sets"]
     refuse_overlap(Location.of(values["output"]), map(Location.of, filter(None, inputs)))
-    if table != "genes":
-        make = fd.tl.correlate if table == "correlations" else getattr(fd.get, table)
-        extra = {"programmes": "obs", "associations": "obs", "enrichment": "gene_sets"}.get(table)
-        data = make(data, key=key, **({extra: values[extra]} if extra else {}))
-    fd.export(data, values["output"], key=key, storage_options=values["storage_options"])
+    if table == "enrichment":
+        data = fd.get.enrichment(data, values["gene_sets"], key=key, storage_options=storage)
+    elif table in ("programmes", "associations"):
+        data = getattr(fd.get, table)(data, values["obs"], key=key)
+    elif table not in ("genes", "starcat"):
+        data = (fd.tl.correlate if table == "correlations" else getattr(fd.get, table))(
+            data, key=key
+        )
+    layout: Any = "starcat" if table == "starcat" else "auto"
+    fd.export(data, values["output"], layout=layout, key=key, storage_options=storage)

@@ -15,6 +15,7 @@ from scipy import sparse
 
 from facet_dask._annotated.gene_labels import GeneLabels
 from facet_dask._annotated.gene_sets import GeneSets, read_gene_sets
+from facet_dask._annotated.imported import lacks_statistics
 from facet_dask._annotated.record import Names
 from facet_dask._annotated.results import Result, ranked_rows
 from facet_dask._core.types import Indices
@@ -172,10 +173,20 @@ class _Sets:
 
 def _detected(result: Result) -> tuple[Names, Names]:
     """The symbols and identifiers of the background."""
-    return result.symbols, result.genes
+    if lacks_statistics(result):
+        raise FacetError(
+            "Programmes from a file have no detected genes to be tested against. Score your cells "
+            "with `fd.tl.project`, and test those."
+        )
+    if result.detected_symbols is None:  # Format 1 knows only the selected genes.
+        return result.symbols, result.genes
+    symbols, identifiers = result.detected_symbols, result.detected_identifiers
+    return symbols, symbols if identifiers is None else identifiers
 
 
 def _members(result: Result) -> list[Names]:
+    if (members := result.members) is not None:
+        return [members.symbol[members.component == n] for n in range(len(result.names))]
     return [result.model.symbols[ranked_rows(column)] for column in result.model.loadings.T]
 
 

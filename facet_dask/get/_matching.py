@@ -11,6 +11,7 @@ from facet_dask._annotated.gene_labels import GeneLabels
 from facet_dask._annotated.gene_map import GeneMap
 from facet_dask._annotated.gene_matching import pair
 from facet_dask._annotated.genes import find
+from facet_dask._annotated.imported import IMPORTED
 from facet_dask._annotated.results import Result, ranked_rows
 from facet_dask._core.types import Floats, Indices
 from facet_dask._options.docstrings import documented
@@ -100,7 +101,7 @@ def match(
     if first is second and not (own.are_named or other.are_named):
         places = pd.Index(other.names).get_indexer(own.names)  # Rows of the very same table.
     else:
-        places = find(own, other, gene_map)
+        places = find(own, other, gene_map, strict=IMPORTED not in (ours.method, theirs.method))
     if places.max() < 0:
         raise FacetError("The fits have no gene in common. Check the species and the gene names.")
     left, right = ours.model.loadings[places >= 0], theirs.model.loadings[places[places >= 0]]

@@ -54,8 +54,6 @@ def read_joint(
         Keep the genes that all files have (`"inner"`), or that any has (`"outer"`, with zeros).
     layer, use_raw
         Which matrix of each file becomes `X`.
-    modality, format
-        As in :func:`read`, for every file.
 
     Returns
     -------
@@ -70,15 +68,36 @@ def read_joint(
     >>> fd.read_joint(["a.zarr", "b.zarr"]).shape
     (500, 2000)
     """
-    options: dict[str, Any] = {"modality": modality, "format": format}
-    options |= ReadOptions.among(locals()).values()
+    options = ReadOptions.among(locals()).values()
     paths = list(paths)
     names = distinct_names([Location.of(path) for path in paths])
-    parts = {
-        name: read(path, **options, storage_options=storage_options)
+    parts = sharing_names(
+        (name, read(path, **options, storage_options=storage_options))
         for name, path in zip(names, paths, strict=True)
-    }
+    )
     return stack(parts, join=join, layer=layer, use_raw=use_raw)
+
+
+def sharing_names(opened: Iterable[tuple[str, ad.AnnData]]) -> dict[str, ad.AnnData]:
+    """Files by name, with one copy of the genes' names and columns that several of them have.
+
+    Those of a few hundred files would otherwise take more memory than the fit.
+    """
+    parts: dict[str, ad.AnnData] = {}
+    seen: list[pd.DataFrame] = []
+    for name, part in opened:
+        for holder in filter(lambda holder: holder is not None, (part, part.raw)):
+            var = holder.var
+            earlier = next((table for table in seen if table.index.equals(var.index)), None)
+            if earlier is None:
+                seen.append(var)
+                continue
+            var.index = earlier.index
+            for column in var.columns.intersection(earlier.columns):
+                if var[column].equals(earlier[column]):
+                    var[column] = earlier[column]
+        parts[name] = part
+    return parts
 
 
 def stack(

@@ -3,30 +3,33 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 from anndata import AnnData
 
+from facet_dask._annotated.gene_alignment import Alignment
+from facet_dask._annotated.gene_map import GeneMap
+from facet_dask._annotated.imported import lacks_statistics, score_imported
 from facet_dask._annotated.matrix import Matrix
+from facet_dask._annotated.record import Record
 from facet_dask._annotated.results import Result
 from facet_dask._annotated.storing import check_key, store
-from facet_dask._core.types import Floats, Mask
 from facet_dask._engine.design import Design
 from facet_dask._engine.job import Cells
 from facet_dask._engine.memory import MemoryEstimate
 from facet_dask._options.docstrings import documented
 from facet_dask._options.option import check_choice
 from facet_dask._options.table import Normalize, Resources
+from facet_dask._pipeline.model import Model
+from facet_dask._pipeline.normalisers import Normaliser
+from facet_dask._pipeline.scoring import Scores
 from facet_dask._pipeline.statistics import peek
-from facet_dask.errors import FacetError, collected_warnings, format_list, warn
+from facet_dask.errors import collected_warnings
 
 if TYPE_CHECKING:
     from distributed import Client
-
-_LOW_COVERAGE = 0.9
-_TOO_LITTLE_COVERAGE = 0.25
 
 
 @documented
@@ -35,6 +38,7 @@ def project(
     reference: AnnData,
     *,
     key: str = "facet",
+    gene_map: GeneMap | None = None,
     layer: str | None = None,
     use_raw: bool = False,
     normalize: Normalize = "auto",
@@ -45,17 +49,23 @@ def project(
 ) -> AnnData | None:
     """Score cells with the programmes of another fit, using only its statistics.
 
-    Genes are matched by name, symbol or identifier, in any letter case. A missing gene, or an
-    unseen batch, takes the training mean.
+    Genes are matched by identifier, name or symbol, and never by position. A missing gene, or an
+    unseen batch, takes the training mean. Programmes from :func:`facet_dask.read_programmes` have
+    no statistics, so their genes are standardised among the cells of `adata`.
 
     Parameters
     ----------
     adata
         The new cells. Their `X` is read unless you choose otherwise, whatever the fit read.
     reference
-        Data that hold a result, such as a file written by :func:`facet_dask.write`.
+        Data that hold a result, such as a file written by :func:`facet_dask.write`, or what
+        :func:`facet_dask.read_programmes` returns.
     key
         The result's key in `reference.uns`.
+    gene_map
+        Which gene of `adata` is which of the reference, for orthologues or renamed genes: a
+        dictionary, a table of two columns, or its CSV file. Other genes match by their own names,
+        but not across letter case.
     normalize
         `"auto"` treats the values as the fit did, and refuses values of another kind. True says
         that they are counts, to be logged as the fit's values were. False says that they are
@@ -83,50 +93,48 @@ def project(
     result = Result.of(reference, key)
     if key_added is None and result.scores_key == key:
         key_added = key
+    resources = Resources(client=client, memory_limit=memory_limit)
     with collected_warnings() as warnings:
         matrix = Matrix.choose(adata, layer, use_raw)
         check_key(adata, result.method, key_added)
-        columns, n_columns = result.columns_in(matrix.var), matrix.source.shape[1]
-        columns[~matrix.is_gene[columns]] = -1
-        coverage, fitted = _coverage(result, columns >= 0), result.model.normaliser
-        applied = fitted.for_new_cells(normalize)
-        model = result.model.thaw().aligned(columns, n_columns, applied.expression, applied.linear)
-        terms = tuple(found.term(adata.obs, are_new=True) for found in result.model.confounders)
-        data = matrix.dataset(adata, Cells(design=Design(terms)))
-        needs = replace(MemoryEstimate.of_scores(adata.n_obs, 2 * len(coverage)), once=True)
-        with data.engine(needs, Resources(client=client, memory_limit=memory_limit)) as engine:
-            fitted.check(peek(engine, for_counts=applied.takes_counts), normalize)
-            scored = model.multiply(engine, np.float32, judge_values=True)
-        fitted.check(scored.kinds, normalize)  # The first block may not have shown everything.
-        fitted.warn_about(scored.kinds, n_columns, applied)
-        scored.warn_about_empty_cells()
-
-    read = {"layer": layer, "use_raw": use_raw, "normalize": applied.keyword}
-    as_before = all(result.reading.get(name) == value for name, value in read.items())
-    record = replace(result, coverage=coverage, missing_genes=result.model.genes[columns < 0])
-    # Fitted cells that are read as before only get their scores back.
-    if not (reference is adata and as_before and set(warnings) <= set(result.warnings)):
-        record = replace(record, projection=read, warnings=warnings, comparisons=[])
-    loadings = pd.DataFrame(model.wide_loadings(), index=matrix.var.index)
-    scores = model.finish(scored.take(), data.cells.design)
+        found = Alignment.of(result, matrix, gene_map, own=reference is adata)
+        read: dict[str, Any] = {"layer": layer, "use_raw": use_raw, "normalize": normalize}
+        record: Record
+        if lacks_statistics(result):
+            record, fit = score_imported(adata, result, found.columns, read | resources.values())
+            model, scores = fit.model, fit.scores
+            record = replace(record, warnings=warnings)
+        else:
+            applied = result.model.normaliser.for_new_cells(normalize)
+            model, scores = _score(adata, found, applied, normalize, resources)
+            read["normalize"], record = applied.keyword, replace(result, model=found.model)
+            as_before = all(result.reading.get(name) == value for name, value in read.items())
+            # Fitted cells that are read as before only get their scores back.
+            if not (reference is adata and as_before and set(warnings) <= set(result.warnings)):
+                record = replace(record, projection=read, warnings=warnings, comparisons=[])
+    record = replace(record, coverage=found.coverage, missing_genes=found.missing)
+    loadings = pd.DataFrame(model.wide_loadings()[: len(matrix.var.index)], index=matrix.var.index)
     return store(adata, record, scores, loadings, key_added, var=matrix.var, copy=copy)
 
 
-def _coverage(result: Result, present: Mask) -> Floats:
-    squares = result.model.loadings**2
-    coverage = np.clip(1 - squares[~present].sum(axis=0), 0, 1)
-    missing = result.model.symbols[~present][np.argsort(-squares[~present].max(axis=1))]
-    if squares[present].sum() < _TOO_LITTLE_COVERAGE * squares.sum():
-        raise FacetError(
-            f"Too few genes in common: the new cells have {present.sum()} of the model's "
-            f"{len(present)}, and lack {format_list(missing)}. "
-            "Check the species and the gene names."
-        )
-    summary = f"{len(missing)} of the model's genes are missing ({format_list(missing)})"
-    if low := [
-        f"{n} ({c:.0%})" for n, c in zip(result.names, coverage, strict=True) if c < _LOW_COVERAGE
-    ]:
-        warn(f"{summary}. Low coverage weakens the scores of {format_list(low, 10)}.")
-    elif len(missing):
-        warn(f"{summary}; they take the training mean.", routine=True)
-    return coverage
+def _score(
+    adata: AnnData,
+    found: Alignment,
+    applied: Normaliser,
+    normalize: Normalize,
+    resources: Resources,
+) -> tuple[Model, Scores]:
+    """One pass, with the statistics of the fit."""
+    stored = found.model
+    fitted, n_columns = stored.normaliser, found.matrix.source.shape[1]
+    model = stored.thaw().aligned(found.columns, n_columns, applied.expression, applied.linear)
+    terms = tuple(confounder.term(adata.obs, are_new=True) for confounder in stored.confounders)
+    data = found.matrix.dataset(adata, Cells(design=Design(terms)))
+    needs = replace(MemoryEstimate.of_scores(adata.n_obs, 2 * len(found.coverage)), once=True)
+    with data.engine(needs, resources) as engine:
+        fitted.check(peek(engine, for_counts=applied.takes_counts), normalize)
+        scored = model.multiply(engine, np.float32, judge_values=True)
+    fitted.check(scored.kinds, normalize)  # The first block may not have shown everything.
+    fitted.warn_about(scored.kinds, found.n_counted, applied)
+    scored.warn_about_empty_cells()
+    return model, model.finish(scored.take(), data.cells.design)

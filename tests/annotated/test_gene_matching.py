@@ -185,3 +185,27 @@ def test_programmes_without_a_partner_stay_unmatched(counts, expected):
     )
     assert fd.get.match(expected, other)["component"].tolist() == [0, 2, 3]
     assert len(fd.get.match(expected, other, min_cosine=0)) == 4
+
+
+def test_loadings_from_raw_reach_genes_that_var_names_otherwise(counts, expected):
+    counts.raw = ad.AnnData(counts.X, var=table(_index=SYMBOLS))
+    counts.var_names = SYMBOLS
+    kept = fitted(counts[:, SHUFFLE[:200]].copy(), use_raw=True)
+    np.testing.assert_array_equal(kept.varm["facet"], expected.varm["facet"][SHUFFLE[:200]])
+
+
+def test_nameless_genes_go_only_with_their_own_data(counts, expected):
+    counts.var = table(np.arange(N).astype(str))
+    with pytest.raises(fd.FacetError, match="never matched by position"):
+        fd.tl.project(counts.copy(), fitted(counts))
+    fd.tl.project(counts, counts)
+    np.testing.assert_array_equal(counts.obsm["X_facet"], expected.obsm["X_facet"])
+    assert len(fd.get.match(counts, counts)) == 4
+
+
+def test_an_antibody_is_not_the_gene_of_its_name(counts, expected):
+    cells = ad.concat([counts[:, ::-1], counts], axis=1, index_unique="#", keys=["a", "b"])
+    cells.var["feature_types"] = ["Antibody Capture"] * N + ["Gene Expression"] * N
+    cells.var_names = cells.var_names.str[:-2]
+    fd.tl.project(cells, expected)
+    np.testing.assert_allclose(cells.obsm["X_facet"], expected.obsm["X_facet"], atol=1e-5)

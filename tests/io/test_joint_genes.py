@@ -2,7 +2,7 @@ import anndata as ad
 import numpy as np
 import pandas as pd
 import pytest
-from support import write_h5ad
+from support import fitted, write_h5ad
 
 import facet_dask as fd
 
@@ -63,3 +63,16 @@ def test_files_that_name_their_genes_differently_are_joined(counts, tmp_path, na
 def test_files_whose_genes_cannot_be_told_are_refused(counts, tmp_path, namings, cause, join):
     with pytest.raises(fd.FacetError, match=cause):
         fd.read_joint(files(counts, namings, tmp_path), join=join)
+
+
+@pytest.mark.filterwarnings("ignore::facet_dask.errors.FacetWarning")
+@pytest.mark.parametrize("join", ["inner", "outer"])
+def test_a_joint_fits_own_files_get_their_scores_back(counts, tmp_path, join):
+    paths = files(counts, ["10x", "census"], tmp_path)
+    write_h5ad(ad.read_h5ad(paths[1])[:, 60:].copy(), paths[1])
+    fd.write(fitted(fd.read_joint(paths, join=join)), tmp_path / "joint.h5ad")
+    joint = fd.read(tmp_path / "joint.h5ad")
+    parts = [fd.tl.project(fd.read(path), joint, copy=True) for path in paths]
+    for key in ("X_facet", "facet_activity"):
+        scores = np.vstack([part.obsm[key] for part in parts])
+        np.testing.assert_allclose(scores, joint.obsm[key], atol=1e-4)
