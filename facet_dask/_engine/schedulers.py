@@ -17,7 +17,7 @@ from facet_dask._engine.cache import BlockCache, CacheBudget
 from facet_dask._engine.graph import Tree, share
 from facet_dask._engine.job import Job
 from facet_dask._engine.sweep import Partial, Sweep
-from facet_dask._process.progress import Advance
+from facet_dask._process.progress import Advance, track
 from facet_dask._storage.failures import MissingInputError
 from facet_dask._version import __version__
 from facet_dask.errors import FacetError, format_list, logger
@@ -161,7 +161,8 @@ def wait_for_workers(client: Client) -> dict[str, dict[str, Any]]:
         seconds = dask.config.get("facet-dask.worker-wait", DEFAULT_WAIT)
         logger.warning("Waiting up to %g s for a worker.", seconds)
         try:
-            client.wait_for_workers(1, timeout=seconds)
+            with track("waiting for a worker"):
+                client.wait_for_workers(1, timeout=seconds)
         except TimeoutError:
             raise FacetError(
                 f"No worker arrived within {seconds:g} s. Look in the workers' logs "

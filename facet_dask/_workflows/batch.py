@@ -18,6 +18,8 @@ from facet_dask._annotated.results import Result
 from facet_dask._annotated.storing import store
 from facet_dask._engine.checkpoint import digest, kept_until_done
 from facet_dask._engine.plan import local_threads, memory_limit, thread_share
+from facet_dask._pipeline.scoring import Scores
+from facet_dask._process.progress import track
 from facet_dask._storage.location import Location
 from facet_dask._workflows.run import Run
 from facet_dask.errors import FacetError, MemoryLimitError, collected_warnings
@@ -80,15 +82,14 @@ def fit_each(
             thread_share.reset(token)
         outcomes[number] = replace(outcome, seconds=_since(started))
         announce(outcomes[number])
+        advance(1)
 
-    pool = ThreadPoolExecutor(slots)
-    try:
-        list(pool.map(attempt, small, [slots] * len(small)))
-    finally:
-        pool.shutdown(cancel_futures=True)
-    for number in range(len(runs)):
-        if number not in outcomes:
-            attempt(number, 1)
+    with track("files", len(runs)) as advance:
+        with ThreadPoolExecutor(slots) as pool:  # An error in `map` cancels what has not begun.
+            list(pool.map(attempt, small, [slots] * len(small)))
+        for number in range(len(runs)):
+            if number not in outcomes:
+                attempt(number, 1)
     return [outcomes[number] for number in range(len(runs))]
 
 
@@ -136,10 +137,18 @@ def _fit_parts(parts: Mapping[str, AnnData], run: Run, **resources: Any) -> None
     loadings = pd.DataFrame(joint.varm["facet"], index=joint.var_names)
     projection = {"use_raw": False, **matrix, "normalize": result.params["normalize"]}
     for name, part in parts.items():
-        scores = result.scores[(joint.obs["file"] == name).to_numpy()]
+        own = (joint.obs["file"] == name).to_numpy()
+        scores = Scores(result.embedding[own], result.scores[own])
         if "file" not in part.obs:
             part.obs["file"] = name
-        store(part, replace(result, projection=projection), scores, loadings, key_added=None)
+        store(
+            part,
+            replace(result, projection=projection),
+            scores,
+            loadings,
+            key_added=None,
+            var=joint.var,
+        )
 
 
 def _since(started: float) -> float:

@@ -12,6 +12,8 @@ import dask
 
 from facet_dask._engine.plan import local_threads, memory_limit
 from facet_dask._engine.schedulers import DEFAULT_WAIT, wait_for_workers
+from facet_dask._process.progress import track
+from facet_dask._process.signals import on_stop, with_sheltered_children
 from facet_dask._workflows.cluster_file import QUEUES, read_cluster_file
 from facet_dask.errors import FacetError, logger
 
@@ -46,7 +48,9 @@ def connect(
         if scheduler is not None:
             client = stack.enter_context(_join(scheduler, wait))
         elif workers is not None:
-            client = stack.enter_context(Client(stack.enter_context(_processes(workers, limit))))
+            with track("starting workers"):
+                processes = with_sheltered_children(lambda: _processes(workers, limit))
+            client = stack.enter_context(Client(stack.enter_context(processes)))
         else:
             assert cluster is not None
             queue, n_workers = stack.enter_context(_job_queue(cluster))
@@ -130,7 +134,7 @@ def _job_queue(path: str) -> Iterator[tuple[Any, int]]:
             queue.worker_spec.update(queue.new_worker_spec())
         await queue
 
-    with queue:
+    with queue, on_stop(queue.close):  # Closing it cancels its jobs.
         try:
             queue.sync(submit)
         except (RuntimeError, OSError) as error:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -19,11 +20,13 @@ from facet_dask._annotated.storing import amend
 from facet_dask._engine.checkpoint import digest, kept_until_done
 from facet_dask._options.table import ReadOptions
 from facet_dask._pipeline.resample import check_halves
+from facet_dask._storage.drafts import recover
 from facet_dask._storage.location import Location
 from facet_dask._version import __version__
 from facet_dask.errors import FacetError, collected_warnings
-from facet_dask.io._inplace import add_results, check_inplace
-from facet_dask.io._tenx import with_labels
+from facet_dask.io._inplace import add_results, check_inplace, check_same_cells
+from facet_dask.io._matrix_market import with_labels
+from facet_dask.io._storable import storable_annotations
 from facet_dask.io._write import check_output
 
 
@@ -50,8 +53,14 @@ class Run:
             check_output(self.target, [self.source], overwrite=self.overwrite)
 
     def read(self) -> ad.AnnData:
+        """Open the input, and say now what would go wrong in writing its result."""
         chosen = ReadOptions.among(self.options).values()
-        return io.read(self.source.url, storage_options=self.source.storage_options, **chosen)
+        adata = io.read(self.source.url, storage_options=self.source.storage_options, **chosen)
+        if not self.inplace:
+            storable_annotations(adata, zarr=self.target.is_zarr)
+        elif self.target != self.source:
+            check_same_cells(adata, self.target)
+        return adata
 
     @cached_property
     def signature(self) -> str:
@@ -63,6 +72,8 @@ class Run:
     @cached_property
     def earlier(self) -> tuple[Record, int] | None:
         """The result that was at the target, if any, and the number of cells that it scored."""
+        if not self.target.remote:
+            recover(os.path.realpath(self.target.url))
         with suppress(FacetError, KeyError), self.target.open() as root:
             record = Record.from_uns(ad.io.read_elem(root[f"uns/{self.key}"]))
             return record, root[f"obsm/{record.scores_key}"].shape[0]
@@ -97,5 +108,5 @@ class Run:
 
     def default_checkpoint(self) -> Path:
         """Beside a local output, and in the working folder for a remote one."""
-        folder = Path.cwd() if self.target.remote else Path(self.target.url).parent
-        return folder / f".{self.target.name}.checkpoint"
+        folder = Location.of(".") if self.target.remote else self.target.parent
+        return Path((folder / f".{self.target.name}.checkpoint").url)

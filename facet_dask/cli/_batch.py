@@ -57,7 +57,7 @@ def batch(**values: Any) -> None:
 
     storage = values["storage_options"]
     folder = Location.of(values["output"], storage)
-    summary = replace(folder, url=f"{folder.url}/{_SUMMARY}")
+    summary = folder / _SUMMARY
     refuse_overlap(summary, map(Location.of, values["inputs"]))
     runs = _runs(folder, values)
     check_writable(summary)
@@ -102,10 +102,10 @@ def _runs(folder: Location, values: dict[str, Any]) -> dict[str, Run]:
     from facet_dask.io._names import distinct_names, safe_name, with_digest
 
     def output(name: str) -> Location:
-        return replace(folder, url=f"{folder.url}/{name}.facet.{values['format']}")
+        return folder / f"{name}.facet.{values['format']}"
 
     def is_output(file: Location) -> bool:
-        is_ours = file.name.endswith(_RESULTS) or file.url == f"{folder.url}/{_SUMMARY}"
+        is_ours = file.name.endswith(_RESULTS) or file.url == (folder / _SUMMARY).url
         return is_ours and file.url.startswith(f"{folder.url}/")
 
     arguments = (Location.of(path, values["storage_options"]) for path in values["inputs"])

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import atexit
 import gc
-import signal
+import io
 import sys
-import threading
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import cache
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -15,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import facet_dask as fd
-from facet_dask.cli._console import in_flags, messages, progress_bars
+from facet_dask.cli._console import in_flags, messages
 from facet_dask.cli._options import MACHINE, METHOD, READING, STORAGE, given
 from facet_dask.errors import FacetError
 
@@ -29,17 +28,16 @@ class Command(click.Command):
     """A command whose user's mistakes end in one message, and whose help has two parts."""
 
     def invoke(self, ctx: click.Context) -> Any:
-        _load_libraries()
-        with ExitStack() as stack:
-            stack.enter_context(messages())
-            if sys.stderr.isatty():
-                stack.enter_context(progress_bars())
-            if threading.current_thread() is threading.main_thread():
-                # A queue ends a job with SIGTERM. As an exception, it lets drafts be removed.
-                previous = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-                stack.callback(signal.signal, signal.SIGTERM, previous)
+        from facet_dask._process.signals import stopping_on_signals
+
+        # A name that the terminal's encoding lacks must not end a command that has done its work.
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(errors="backslashreplace")
+        with stopping_on_signals():
+            _load_libraries()
             try:
-                return super().invoke(ctx)
+                with messages(), _loading_few_annotations():
+                    return super().invoke(ctx)
             except FacetError as error:
                 raise click.ClickException(in_flags(str(error))) from None
 
@@ -53,6 +51,15 @@ class Command(click.Command):
             if records:
                 with formatter.section(title):
                     formatter.write_dl(records)
+
+
+def _loading_few_annotations() -> AbstractContextManager[object]:
+    """A command only copies most annotations through, so it leaves more of them on disk."""
+    import dask
+
+    from facet_dask.io._carried import LOADED_SETTING
+
+    return dask.config.set({LOADED_SETTING: dask.config.get(LOADED_SETTING, "32MB")})
 
 
 @cache

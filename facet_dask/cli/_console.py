@@ -1,4 +1,4 @@
-"""What the commands print: messages, progress bars and tables."""
+"""What the commands print: messages and tables."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from facet_dask.cli._options import FIT, MACHINE
 from facet_dask.errors import FacetWarning, logger, respell
 
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterator
+    from collections.abc import Iterator
 
     import pandas as pd
     from anndata import AnnData
@@ -60,33 +60,6 @@ def messages() -> Iterator[None]:
         logger.setLevel(level)
 
 
-@contextmanager
-def progress_bars() -> Iterator[None]:
-    from rich.console import Console
-    from rich.progress import Progress
-
-    from facet_dask._process.progress import display
-
-    progress = Progress(console=Console(stderr=True), transient=True, redirect_stdout=False)
-    passes: list[str] = []
-
-    @contextmanager
-    def show(name: str, total: int) -> Iterator[Callable[[int], None]]:
-        from rich.markup import escape
-
-        passes.append(name)
-        task = progress.add_task(escape(f"Pass {len(passes)}: {name}"), total=total)
-        with progress:
-            yield lambda count: progress.advance(task, count)
-            progress.remove_task(task)
-
-    token = display.set(show)
-    try:
-        yield
-    finally:
-        display.reset(token)
-
-
 def print_table(table: pd.DataFrame) -> None:
     from rich import box
     from rich.console import Console
@@ -110,5 +83,6 @@ def print_programmes(adata: AnnData, key: str) -> None:
 
     table = get.programmes(adata, n_genes=8, key=key).reset_index()
     table["variance"] = [f"{share:.2%}" for share in table["variance_ratio"]]
-    table["top genes"] = table["top_genes"] + [" (few cells)" * few for few in table["few_cells"]]
-    print_table(table[["component", "variance", "stability", "top genes"]].dropna(axis=1))
+    table = table.rename(columns={"top_genes": "top genes", "best_match": "best match"})
+    shown = table.filter(["component", "variance", "stability", "top genes", "best match", "flags"])
+    print_table(shown.loc[:, (shown.notna() & (shown != "")).any()])

@@ -18,10 +18,12 @@ from facet_dask._process.progress import track
 from facet_dask._sources.dispatch import as_source
 from facet_dask._sources.resident import DenseSource
 from facet_dask._sources.source import Source, block_values
-from facet_dask._storage.atomic import is_occupied, refuse_overlap, staged
+from facet_dask._storage.atomic import check_writable, is_occupied, refuse_overlap, staged
 from facet_dask._storage.location import Location
 from facet_dask.errors import FacetError
-from facet_dask.io._stores import new_store, storable, write_annotations
+from facet_dask.io._read import read
+from facet_dask.io._storable import Conversion, storable_annotations
+from facet_dask.io._stores import encoding, new_store
 from facet_dask.io._write import inputs_of
 
 _CHUNK = 2**18
@@ -29,7 +31,7 @@ _SHARD = 2**23
 
 
 def convert(
-    adata: ad.AnnData,
+    adata: ad.AnnData | str | os.PathLike[str],
     path: str | os.PathLike[str],
     *,
     overwrite: bool = False,
@@ -43,7 +45,7 @@ def convert(
     Parameters
     ----------
     adata
-        Any data, such as from :func:`read` or :func:`read_joint`.
+        Any data, such as from :func:`read` or :func:`read_joint`; or a path for :func:`read`.
     path
         A path or an fsspec URL that ends in `.zarr`.
     overwrite
@@ -59,6 +61,9 @@ def convert(
     (500, 2000)
     """
     target = Location.of(path, storage_options)
+    if not isinstance(adata, ad.AnnData):
+        refuse_overlap(target, [Location.of(adata)])
+        adata = read(adata, storage_options=storage_options)
     refuse_overlap(target, inputs_of(adata))
     write_store(adata, None, target, overwrite=overwrite)
 
@@ -73,30 +78,37 @@ def write_store(
     """Write a store. `blocks`, if given, supplies the rows of `X` as they are generated."""
     if not target.name.lower().endswith(".zarr"):
         raise FacetError(f"The output {target} must end in .zarr.")
+    check_writable(target)
     if not overwrite and is_occupied(target):
         raise FacetError(f"{target} exists. Choose another path, or replace it with `overwrite`.")
-    with staged(target, folder=True) as draft, new_store(draft) as root:
-        write_annotations(root, adata)
+    slots = storable_annotations(adata, zarr=True)
+    layers = {name: layer for name, layer in adata.layers.items() if name is not None}
+    with Conversion(zarr=True) as conversion:
+        layers = dict(zip(conversion.names(layers, "layers"), layers.values(), strict=True))
+        raw = adata.raw and {
+            "var": conversion.axis(adata, adata.raw.var, "raw.var"),
+            "varm": conversion.mapping(adata.raw.varm, "raw.varm"),
+        }
+    with (
+        track("converting"),
+        staged(target, larger_than_scratch=True) as draft,
+        new_store(draft) as store,
+    ):
+        root = store.root
+        store.write_slots(slots)
         if blocks is not None:
             _write_csr(root, "X", blocks, adata.n_vars, np.dtype(np.float32))
         elif adata.X is not None:
             _write_source(root, "X", as_source(adata.X))
-        for name, layer in adata.layers.items():
-            if name is not None:
-                source = as_source(layer)
-                if isinstance(source, DenseSource):  # Dense layers are seldom counts.
-                    ad.io.write_elem(root["layers"], name, layer)
-                else:
-                    _write_source(root["layers"], name, source)
-        if adata.raw is not None:
-            raw = root.create_group("raw", attributes=_encoding("raw"))
-            ad.io.write_elem(raw, "var", storable(adata, adata.raw.var))
-            ad.io.write_elem(raw, "varm", dict(adata.raw.varm))
-            _write_source(raw, "X", as_source(adata.raw.X))
-
-
-def _encoding(kind: str) -> dict[str, Any]:
-    return {"encoding-type": kind, "encoding-version": "0.1.0"}
+        for name, layer in layers.items():
+            if isinstance(source := as_source(layer), DenseSource):  # It seldom holds counts.
+                store.write(root["layers"], name, layer)
+            else:
+                _write_source(root["layers"], name, source)
+        if raw:
+            store.write(root, "raw", raw)
+            root["raw"].attrs.update(encoding("raw"))
+            _write_source(root["raw"], "X", as_source(adata.raw.X))
 
 
 def _write_source(parent: Any, name: str, source: Source) -> None:
@@ -106,9 +118,9 @@ def _write_source(parent: Any, name: str, source: Source) -> None:
 
     def blocks(rows: Source) -> Iterator[sparse.csr_array]:
         spans = list(pairwise(rows.edges(values).tolist()))
-        with rows.open() as read, track(f"convert {name}", len(spans)) as advance:
+        with rows.open() as read_rows, track(f"writing {name}", len(spans)) as advance:
             for span in spans:
-                yield read(*span).to_scipy(source.shape[1]).sorted_indices()
+                yield read_rows(*span).to_scipy(source.shape[1]).sorted_indices()
                 advance(1)
 
     with source.by_rows(values, local_threads()) as rows:
@@ -131,7 +143,7 @@ def _write_csr(
         indices.close()
     offsets = np.concatenate(lengths).cumsum()
     group.create_array("indptr", data=offsets, chunks=(_CHUNK,))
-    group.attrs.update(_encoding("csr_matrix") | {"shape": [len(offsets) - 1, n_columns]})
+    group.attrs.update(encoding("csr_matrix") | {"shape": [len(offsets) - 1, n_columns]})
 
 
 class _Appender:
@@ -149,7 +161,6 @@ class _Appender:
             chunks=(_CHUNK,),
             shards=(_SHARD,),
             compressors=BloscCodec(cname="lz4", clevel=5, shuffle="shuffle"),
-            config={"write_empty_chunks": True},  # So that an absent chunk always means damage.
         )
         self._pool, self._shard, self._filled = pool, np.empty(_SHARD, dtype), 0
         self._writing: Future[Any] = pool.submit(int)

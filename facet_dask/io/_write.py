@@ -9,13 +9,15 @@ from typing import Any
 import anndata as ad
 
 from facet_dask._annotated.results import result_keys
+from facet_dask._process.progress import track
 from facet_dask._sources.dispatch import files_behind
 from facet_dask._storage.atomic import check_writable, is_occupied, refuse_overlap, staged
 from facet_dask._storage.failures import InUseError
 from facet_dask._storage.location import Location
 from facet_dask.errors import FacetError
 from facet_dask.io._inplace import add_results
-from facet_dask.io._stores import new_store, write_annotations
+from facet_dask.io._storable import storable_annotations
+from facet_dask.io._stores import new_store
 
 _INPLACE_HINT = " `run` and `fd.write` can also add results to it, with `inplace`."
 
@@ -30,7 +32,9 @@ def write(
 ) -> None:
     """Write results and annotations, without the matrix, to a file that plain anndata opens.
 
-    The file appears whole or not at all. An earlier result at that path is replaced.
+    The file appears whole or not at all. An earlier result at that path is replaced. An
+    annotation that no file can hold as it is, such as a column of dates, is written as text, or
+    under another name, with a warning.
 
     Parameters
     ----------
@@ -62,8 +66,10 @@ def write(
         add_results(adata, result_keys(adata) or ["facet"], target)
         return
     check_output(target, inputs_of(adata), overwrite=overwrite)
-    with staged(target, folder=target.is_zarr) as draft, new_store(draft) as root:
-        write_annotations(root, adata)
+    with track("writing"):
+        slots = storable_annotations(adata, zarr=target.is_zarr)
+        with staged(target) as draft, new_store(draft) as store:
+            store.write_slots(slots)
 
 
 def check_output(target: Location, inputs: Iterable[Location], *, overwrite: bool) -> None:
@@ -71,12 +77,12 @@ def check_output(target: Location, inputs: Iterable[Location], *, overwrite: boo
     refuse_overlap(target, inputs, _INPLACE_HINT)
     if not target.name.lower().endswith((".h5ad", ".zarr")):
         raise FacetError(f"The output {target} must end in .h5ad or .zarr.")
+    check_writable(target)
     if not overwrite and is_occupied(target) and not _is_result(target):
         raise FacetError(
             f"{target} exists, and is not an earlier result that could be replaced. Choose "
             f"another path, or discard what it holds with `overwrite`.{_INPLACE_HINT}"
         )
-    check_writable(target)
 
 
 def _is_result(target: Location) -> bool:

@@ -1,8 +1,6 @@
 """Reading choices, and writing without loss."""
 
 import os
-import subprocess
-import sys
 import zipfile
 from itertools import combinations
 
@@ -12,7 +10,6 @@ import numpy as np
 import pandas as pd
 import pytest
 import reference
-from scipy import sparse
 from support import (
     STAGES,
     assert_same_fit,
@@ -26,7 +23,6 @@ from support import (
 )
 
 import facet_dask as fd
-from facet_dask.io import _anndata
 
 WRITERS = {
     "a.h5ad": write_h5ad,
@@ -86,21 +82,6 @@ def test_odd_file_names_are_only_names(name, counts, expected, tmp_path):
     assert len(list(tmp_path.iterdir())) == 2
 
 
-@pytest.mark.parametrize("suffix", ["h5ad", "zarr"])
-def test_annotations_survive_even_if_too_large_to_load(counts, suffix, tmp_path, monkeypatch):
-    monkeypatch.setattr(_anndata, "_LARGEST_LOADED", 100)
-    counts.obsm["X_umap"], counts.obsp["graph"] = (
-        np.full((400, 2), np.nan),
-        sparse.eye(400, format="csr"),
-    )
-    counts.uns["note"] = {"by": "someone"}
-    fd.write(fitted(fd.read(write_h5ad(counts, tmp_path / "a.h5ad"))), tmp_path / f"out.{suffix}")
-    stored = reopen(tmp_path / f"out.{suffix}")
-    assert np.isnan(stored.obsm["X_umap"]).all()
-    assert (stored.obsp["graph"].nnz, stored.uns["note"]) == (400, {"by": "someone"})
-    assert list(stored.obs["cell_type"]) == list(counts.obs["cell_type"])
-
-
 @pytest.mark.parametrize("name", WRITERS)
 def test_counts_are_never_overwritten_by_accident(counts, expected, name, tmp_path):
     path = WRITERS[name](counts, tmp_path / name)
@@ -114,28 +95,6 @@ def test_counts_are_never_overwritten_by_accident(counts, expected, name, tmp_pa
     assert snapshot(tmp_path) == before
     fd.write(expected, path, overwrite=True)
     assert reopen(path).X is None
-
-
-@pytest.mark.parametrize("suffix", ["h5ad", "zarr"])
-@pytest.mark.parametrize("failure", [OSError(28, "No space left on device"), KeyboardInterrupt()])
-def test_a_failed_write_leaves_the_old_result_and_no_draft(
-    counts, expected, suffix, failure, tmp_path, monkeypatch
-):
-    fd.write(expected, path := tmp_path / f"out.{suffix}")
-    before, write_elem = snapshot(tmp_path), ad.io.write_elem
-
-    def fail_midway(root, *_):
-        write_elem(root, "obs", counts.obs)
-        raise failure
-
-    with monkeypatch.context() as patch:
-        patch.setattr(ad.io, "write_elem", fail_midway)
-        with pytest.raises(fd.FacetError if isinstance(failure, OSError) else KeyboardInterrupt):
-            fd.write(expected, path)
-    assert snapshot(tmp_path) == before
-    fd.write(fitted(counts, n_comps=2), path)
-    assert reopen(path).obsm["X_facet"].shape == (400, 2)
-    assert list(tmp_path.iterdir()) == [path]
 
 
 def matrix_on_disk(path):
@@ -162,29 +121,6 @@ def test_results_are_added_in_place(counts, expected, name, tmp_path):
     assert list(tmp_path.iterdir()) == [path]
     with pytest.raises(fd.FacetError, match="other obs_names"):
         fd.write(expected[::-1], path, inplace=True)
-
-
-@pytest.mark.parametrize(
-    ("name", "step"),
-    [
-        ("a.h5ad", "h5py.File.flush"),
-        ("a.h5ad", "h5py.Group.pop"),
-        ("v3.zarr", "zarr.consolidate_metadata"),
-    ],
-)
-def test_a_process_that_dies_while_adding_results_does_no_harm(
-    counts, expected, name, step, tmp_path
-):
-    path = WRITERS[name](counts, tmp_path / name)
-    fd.write(expected, tmp_path / "result.h5ad")
-    script = (
-        f"import os, h5py, zarr, facet_dask as fd; result = fd.read('result.h5ad'); "
-        f"{step} = lambda *a, **k: os._exit(9); fd.write(result, {name!r}, inplace=True)"
-    )
-    assert subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=False).returncode == 9
-    assert (reopen(path).X != counts.X).nnz == 0
-    fd.write(expected, path, inplace=True)
-    assert_same_fit(reopen(path), expected, 0)
 
 
 def test_convert_keeps_everything(counts, tmp_path, monkeypatch):

@@ -1,5 +1,6 @@
 import json
 import os
+import pickle
 import signal
 import subprocess
 import sys
@@ -11,6 +12,7 @@ import dask
 import numpy as np
 import pytest
 from distributed import Client, LocalCluster, get_task_stream
+from sklearn.base import clone
 from support import (
     CONTAINERS,
     SMALL_FLAGS,
@@ -233,3 +235,15 @@ def test_our_own_cluster_listens_on_loopback_and_uses_tls(expected, tmp_path):
         assert client.scheduler.address.startswith("tls://127.0.0.1")
         assert listening_hosts() == {"127.0.0.1"}
         assert_same_fit(fitted(fd.read("in.h5ad")), expected, 0)
+
+
+@pytest.mark.parametrize("kind", [fd.Facet, fd.ASPCA])
+def test_an_estimator_with_a_client_survives_clone_and_pickle(workers, kind):
+    matrix = fd.read("in.h5ad").X
+    copy = clone(kind(2, client=workers))
+    assert copy.client is workers
+    with passes_on(workers) as passes:
+        copy.fit(matrix)
+    assert "statistics" in passes
+    np.testing.assert_array_equal(copy.components_, kind(2).fit(matrix).components_)
+    np.testing.assert_array_equal(pickle.loads(pickle.dumps(copy)).components_, copy.components_)
