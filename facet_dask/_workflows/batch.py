@@ -67,7 +67,7 @@ def fit_each(
         memory = limit if share == 1 else memory_limit(limit) // share
         token = thread_share.set(max(local_threads() // share, 1))
         try:
-            if run.earlier and run.earlier[0].signature == run.signature:
+            if run.earlier and run.is_met_by(run.earlier[0], run.signature):
                 outcome = _summary(run, run.earlier[0], run.earlier[0].n_cells, "skipped")
             else:
                 run.check()
@@ -106,7 +106,7 @@ def fit_jointly(
         raise FacetError("A joint fit has one set of options. Remove those of single files.")
     signature = digest([(name, run.signature) for name, run in runs.items()])
     earlier = [run.earlier for run in runs.values()]
-    results = [found for found in earlier if found and found[0].signature == signature]
+    results = [found for found in earlier if found and first.is_met_by(found[0], signature)]
     status: Status = "skipped" if len(results) == len(runs) else "fitted"
     if status == "fitted":
         for run in runs.values():

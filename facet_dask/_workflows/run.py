@@ -20,6 +20,7 @@ from facet_dask._annotated.storing import amend
 from facet_dask._engine.checkpoint import digest, kept_until_done
 from facet_dask._options.table import ReadOptions
 from facet_dask._pipeline.resample import check_halves
+from facet_dask._report.measuring import measure_for_report, untried_measures
 from facet_dask._storage.drafts import recover
 from facet_dask._storage.location import Location
 from facet_dask._version import __version__
@@ -38,6 +39,7 @@ class Run:
     target: Location
     options: Mapping[str, Any] = field(default_factory=dict)
     stability: bool = False
+    report: bool = False
     inplace: bool = False
     overwrite: bool = False
 
@@ -79,6 +81,10 @@ class Run:
             return record, root[f"obsm/{record.scores_key}"].shape[0]
         return None
 
+    def is_met_by(self, record: Record, signature: str) -> bool:
+        """Whether an earlier result has all that this run would make."""
+        return record.signature == signature and not (self.report and untried_measures(record))
+
     def execute(self, *, checkpoint: str | Path | None = None, **resources: Any) -> ad.AnnData:
         """Read, fit and write."""
         checkpoint = checkpoint or self.default_checkpoint()
@@ -97,6 +103,8 @@ class Run:
         tl.facet(adata, **options, **resources, checkpoint=checkpoint)
         if self.stability:
             tl.stability(adata, key=self.key, **resources)
+        if self.report:
+            measure_for_report(adata, self.key, **resources)
 
     def write(self, adata: ad.AnnData, signature: str) -> None:
         amend(Result.of(adata, self.key), input=repr(self.source), signature=signature)

@@ -30,7 +30,11 @@ _RESULTS = (".facet.h5ad", ".facet.zarr", ".facet.html")
         option(
             "--joint", "Fit one model to all files. `--batch-key file` makes each a batch.", bool
         ),
-        option("--report", "Also write an HTML report for each file.", bool),
+        option(
+            "--report",
+            "Also measure stability and members, and write a report for each file.",
+            bool,
+        ),
         option(
             "--format", "The results' format.", ["h5ad", "zarr"], default="h5ad", show_default=True
         ),
@@ -127,6 +131,7 @@ def _runs(folder: Location, values: dict[str, Any]) -> dict[str, Run]:
             output(name),
             given(values, options.FIT) | entry.options,
             stability=bool(values["stability"]),
+            report=bool(values["report"]),
             overwrite=bool(values["overwrite"]),
         )
         if (earlier := run.earlier and run.earlier[0].input) not in {None, repr(run.source)}:

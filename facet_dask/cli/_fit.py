@@ -20,7 +20,11 @@ from facet_dask.errors import logger
         click.Argument(["input"]),
         options.output("The result: an .h5ad or .zarr without the matrix.", required=False),
         option(
-            "--report", "Also write an HTML report.", is_flag=False, flag_value="", metavar="[PAGE]"
+            "--report",
+            "Also measure stability and members, and write an HTML report.",
+            is_flag=False,
+            flag_value="",
+            metavar="[PAGE]",
         ),
         options.STABILITY,
         *options.FIT,
@@ -57,6 +61,7 @@ def run(**values: Any) -> None:
         source,
         Location.of(values["output"] or values["input"], values["storage_options"]),
         given(values, [*options.FIT, options.KEY_ADDED]),
+        report=values["report"] is not None,
         **{name: bool(values[name]) for name in ("stability", "inplace", "overwrite")},
     )
     job.check()
