@@ -30,6 +30,13 @@ def prepared(values, *, fitted=None, scale=True, max_value=10, obs=None):
     return values - design @ np.linalg.lstsq(design[fitted], values[fitted], rcond=None)[0]
 
 
+def activity(linear, loadings, *, fitted=None, obs=None):
+    """Least squares of each cell's standardised values on the loadings, less the covariates."""
+    used = loadings.any(axis=1)
+    standard = prepared(dense(linear)[:, used], fitted=fitted, max_value=10, obs=obs)
+    return np.linalg.lstsq(loadings[used], standard.T, rcond=None)[0].T
+
+
 def threshold(c, model, level):
     """S or H, column by column."""
     if model in {"sq", "sum"}:

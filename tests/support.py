@@ -56,15 +56,19 @@ def assert_same_fit(actual, expected, tolerance=1e-4):
     )
 
 
-def assert_matches_reference(adata, values, *, fitted=None, **preparation):
-    """Scores and variances equal those of the dense matrix. Returns it, on the selected genes."""
+def assert_matches_reference(adata, values, *, fitted=None, batches=None, **preparation):
+    """Scores and variances equal those of the dense matrix. Returns it, on the selected genes.
+
+    The embedding may differ by one offset for each of the `batches`, an `obs` table.
+    """
+    preparation = {"max_value": 30, "obs": batches} | preparation
     genes = adata.var_names.get_indexer(adata.uns["facet"]["genes"])
     matrix = reference.prepared(values[:, genes], fitted=fitted, **preparation)
     loadings = adata.varm["facet"][genes]
-    expected = matrix @ loadings
-    np.testing.assert_allclose(
-        adata.obsm["X_facet"], expected, rtol=0, atol=1e-5 * np.ptp(expected)
-    )
+    expected, embedding = matrix @ loadings, adata.obsm["X_facet"]
+    if batches is not None:
+        embedding = reference.prepared(embedding, scale=False, obs=batches)
+    np.testing.assert_allclose(embedding, expected, rtol=0, atol=1e-5 * np.ptp(expected))
     matrix = matrix if fitted is None else matrix[fitted]
     variance = reference.added_variance(matrix, loadings)
     np.testing.assert_allclose(adata.uns["facet"]["variance"], variance, rtol=2e-4)

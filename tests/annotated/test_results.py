@@ -22,7 +22,8 @@ def test_slots_follow_scanpy(counts):
     before = counts.X.copy()
     copy = fd.tl.facet(counts, **SMALL, key_added="mine", copy=True)
     assert not counts.uns
-    assert (list(copy.obsm), list(copy.varm), list(copy.uns)) == (["mine"],) * 3
+    assert list(copy.obsm) == ["mine", "mine_activity"]
+    assert list(copy.varm) == list(copy.uns) == ["mine"]
     assert fd.tl.facet(counts, **SMALL) is None
     assert (before != counts.X).nnz == 0
     np.testing.assert_allclose(np.linalg.norm(counts.varm["facet"], axis=0), 1)
@@ -66,12 +67,30 @@ def test_a_result_of_format_1_opens_whole():
     assert_same_fit(fd.tl.project(cells, stored, copy=True), stored, 1e-6)
     assert fd.get.programmes(stored)["stability"].between(0, 1).all()
     assert "frequency" in fd.get.genes(stored)
+    # It has no moments on the linear scale, so its activity is least squares on the logged one.
+    loadings = stored.varm["facet"]
+    activity = np.linalg.solve(loadings.T @ loadings, stored.obsm["X_facet"].T).T
+    np.testing.assert_allclose(fd.get.scores(stored), activity, atol=1e-5)
+    fd.tl.project(cells, stored)
+    np.testing.assert_allclose(cells.obsm["facet_activity"], activity, atol=1e-4)
+
+
+def test_a_result_of_format_1_loses_nothing_when_it_is_stored_again(tmp_path):
+    stored = fd.read(Path(__file__).parent / "format-1.h5ad")
+    before = ad.read_h5ad(Path(__file__).parent / "format-1.h5ad").uns["facet"]
+    fd.tl.rename(stored, {})
+    fd.write(stored, tmp_path / "again.h5ad")
+    after = ad.read_h5ad(tmp_path / "again.h5ad").uns["facet"]
+    assert (before.pop("format_version"), after["format_version"]) == (1, 2)
+    model = before.pop("model")
+    np.testing.assert_equal({name: after[name] for name in before}, before)
+    np.testing.assert_equal({name: after["model"][name] for name in model}, model)
 
 
 def test_a_newer_format_and_a_missing_result_are_named(counts):
     with pytest.raises(fd.FacetError, match=r"fd\.tl\.facet"):
         fd.get.genes(counts)
-    fitted(counts).uns["facet"]["format_version"] = 2
+    fitted(counts).uns["facet"]["format_version"] = 3
     with pytest.raises(fd.FacetError, match="Upgrade"):
         fd.get.genes(counts)
 
@@ -132,20 +151,23 @@ def test_associations(counts):
     counts.obs["depth"] = np.asarray(counts.X.sum(axis=1)).ravel()
     counts.obs.loc[counts.obs_names[:30], "cell_type"] = np.nan
     table = fd.get.associations(fitted(counts), ["cell_type", "depth"]).query("component == 1")
-    scores, types = counts.obsm["X_facet"][30:, 1].astype(float), counts.obs["cell_type"][30:]
+    scores, types = (
+        counts.obsm["facet_activity"][30:, 1].astype(float),
+        counts.obs["cell_type"][30:],
+    )
     row = table.set_index("group").loc["type2"]
     assert row["auroc"] == pytest.approx(roc_auc_score(types == "type2", scores))
     assert row["mean_score"] == pytest.approx(scores[types == "type2"].mean())
     residual = reference.prepared(scores[:, None], scale=False, obs=types.to_frame())
     assert row["r2"] == pytest.approx(1 - residual.var() / scores.var())
     assert table["r2"].iloc[-1] == pytest.approx(
-        np.corrcoef(counts.obs["depth"], counts.obsm["X_facet"][:, 1])[0, 1] ** 2
+        np.corrcoef(counts.obs["depth"], counts.obsm["facet_activity"][:, 1])[0, 1] ** 2
     )
 
 
 def test_correlations_cover_every_gene(counts, many_blocks):
     table, values = fd.tl.correlate(fitted(counts)), reference.logged(counts.X)
-    theirs = np.corrcoef(values.T, counts.obsm["X_facet"].T)[:300, 300:]
+    theirs = np.corrcoef(values.T, counts.obsm["facet_activity"].T)[:300, 300:]
     np.testing.assert_allclose(table.iloc[:, 3:], theirs, atol=1e-6)
     np.testing.assert_allclose(table["detection_rate"], (values > 0).mean(axis=0))
     assert table["selected"].sum() == 100
@@ -198,7 +220,7 @@ def test_the_table_of_programmes_does_not_copy_the_scores(expected):
     scores = np.random.default_rng(0).normal(3, size=(500_000, 4)).astype(np.float32)
     scores[:, 1] += scores[:, 0]
     scores[[7, 90_000, 499_999], 2] = 1_000
-    adata = ad.AnnData(obsm={"X_facet": scores}, uns=dict(expected.uns))
+    adata = ad.AnnData(obsm={"facet_activity": scores}, uns=dict(expected.uns))
     tracemalloc.start()
     table = fd.get.programmes(adata)
     peak = tracemalloc.get_traced_memory()[1]
@@ -244,11 +266,11 @@ def test_a_key_that_no_file_could_hold_is_refused(counts, expected):
 
 
 def test_deleted_scores_come_back_as_the_message_says(counts):
-    scores = fitted(counts).obsm.pop("X_facet")
+    scores = fitted(counts).obsm.pop("facet_activity")
     with pytest.raises(fd.FacetError, match=r"fd\.tl\.project"):
         fd.get.programmes(counts)
     fd.tl.project(counts, counts)
-    np.testing.assert_allclose(counts.obsm["X_facet"], scores, atol=1e-5)
+    np.testing.assert_allclose(counts.obsm["facet_activity"], scores, atol=1e-5)
 
 
 def test_an_empty_choice_of_programmes_is_explained(expected):
@@ -258,8 +280,10 @@ def test_an_empty_choice_of_programmes_is_explained(expected):
 
 def test_associations_load_lazy_scores_once(expected):
     adata, loads = expected.copy(), []
-    scores = da.from_array(adata.obsm["X_facet"])
-    adata.obsm["X_facet"] = scores.map_blocks(lambda b: loads.append(1) or b, meta=np.empty((0, 0)))
+    scores = da.from_array(adata.obsm["facet_activity"])
+    adata.obsm["facet_activity"] = scores.map_blocks(
+        lambda b: loads.append(1) or b, meta=np.empty((0, 0))
+    )
     found = fd.get.associations(adata, "cell_type")
     assert loads == [1]
     pd.testing.assert_frame_equal(found, fd.get.associations(expected, "cell_type"))
@@ -279,6 +303,20 @@ def test_what_is_left_of_two_merged_results_is_named(counts):
     both = ad.concat([fitted(counts[n::2].copy()) for n in (0, 1)], uns_merge="same")
     with pytest.raises(fd.FacetError, match="incomplete"):
         fd.get.programmes(both)
+
+
+def test_the_scores_of_two_fits_are_not_shown_under_the_names_of_one(counts, expected):
+    first, second = (fitted(counts[n::2].copy()) for n in (0, 1))
+    both = ad.concat([first, second], uns_merge="first")
+    for mixed in (both, both[150:250], both[200:]):
+        with pytest.raises(fd.FacetError, match="scores of another fit"):
+            fd.get.scores(mixed)
+    assert len(fd.get.scores(both[:200])) == 200
+    fd.tl.project(second, first)
+    both = ad.concat([first, second], uns_merge="first")
+    both.obsm["facet_activity"][::3] *= 1.3  # A user's own changes are no reason to refuse.
+    both.obsm["facet_activity"][1::3] = 0
+    assert len(fd.get.scores(both)) == 400
 
 
 def test_fits_without_a_common_gene_are_not_matched(counts, expected):

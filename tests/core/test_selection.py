@@ -15,7 +15,7 @@ def test_variance_screening_finds_the_planted_genes():
     values = reference.logged(adata.X)
     np.testing.assert_allclose(adata.var["means"], values.mean(axis=0), rtol=1e-9)
     np.testing.assert_allclose(adata.var["variances"], values.var(axis=0, ddof=1), rtol=1e-9)
-    fd.tl.facet(adata, 6)
+    fd.tl.facet(adata, 6, n_top_genes=250)
     assert list(adata.uns["facet"]["genes"]) == list(adata.var_names[adata.var["highly_variable"]])
 
 

@@ -146,14 +146,16 @@ def test_a_hundred_batches_cost_no_pass(counts, expected, many_blocks):
     fitted(counts, batch_key="batch")
     assert counts.uns["facet"]["n_passes"] == expected.uns["facet"]["n_passes"] == 3
     assert_matches_reference(
-        counts, reference.logged(counts.X), obs=counts.obs[["batch"]].astype(str)
+        counts, reference.logged(counts.X), batches=counts.obs[["batch"]].astype(str)
     )
 
 
 def test_missing_labels_are_a_level_and_missing_numbers_an_error(counts):
     counts.obs["donor"] = pd.Categorical(np.resize(["a", "b", None], 400))
     obs = counts.obs[["donor"]].astype(object).fillna("none")
-    assert_matches_reference(fitted(counts, batch_key="donor"), reference.logged(counts.X), obs=obs)
+    assert_matches_reference(
+        fitted(counts, batch_key="donor"), reference.logged(counts.X), batches=obs
+    )
     counts.obs["age"] = np.resize([1.0, 2.0, np.nan], 400)
     with pytest.raises(fd.FacetError, match=r"age.*mask_obs"):
         fitted(counts, covariates="age")
@@ -195,11 +197,12 @@ def test_a_cellxgene_file(counts, expected, lazy, tmp_path):
     assert not fitted(adata).uns["facet"]["params"]["use_raw"]
 
 
-def test_the_default_number_of_components_shrinks_to_the_shape():
+def test_the_number_of_components_is_limited_by_the_shape():
     adata = ad.AnnData(np.random.default_rng(0).poisson(5, (6, 30)))
     with any_concerns():
-        fd.tl.facet(adata)
-    assert adata.obsm["X_facet"].shape == (6, 5)
+        fd.tl.aspca(adata)
+        fd.tl.facet(adata, 5)
+    assert adata.obsm["X_facet"].shape == adata.obsm["X_aspca"].shape == (6, 5)
     with pytest.raises(fd.FacetError, match=r"n_comps.*at most 5"):
         fd.tl.facet(adata, 6)
 

@@ -14,6 +14,7 @@ from support import any_concerns, assert_matches_reference, cli
 import facet_dask as fd
 
 DATA_SETS = ["pbmc3k", "kang_ifnb_2800", "zheng_sorted_pbmc_3774", "tabula_muris_facs_kidney_215"]
+GIVEN = {"n_comps": 20, "genes_per_comp": 100, "max_value": 10}
 
 
 @pytest.fixture(scope="module")
@@ -53,7 +54,7 @@ def test_interferon_is_a_response_and_nk_an_identity(default_fit):
     adata = default_fit("kang_ifnb_2800")
     interferon, _ = programme_of(adata, ["ISG15", "IFIT1", "IFIT3", "MX1"])
     killer, _ = programme_of(adata, ["GNLY", "NKG7", "GZMB"])
-    auroc = roc_auc_score(adata.obs["sample"] == "STIM", adata.obsm["X_facet"][:, interferon])
+    auroc = roc_auc_score(adata.obs["sample"] == "STIM", fd.get.scores(adata).iloc[:, interferon])
     assert auroc >= 0.95
     table = fd.get.programmes(adata, ["cell_type", "sample"])
     assert table.loc[interferon, ["explained_by", "top_group"]].tolist() == ["sample", "STIM"]
@@ -61,9 +62,9 @@ def test_interferon_is_a_response_and_nk_an_identity(default_fit):
     assert table.loc[killer, ["explained_by", "top_group"]].tolist() == ["cell_type", "NK"]
 
 
-def test_a_batch_erases_the_response_and_cell_types_isolate_it(real_data):
+def test_a_covariate_erases_the_response_and_cell_types_isolate_it(real_data):
     adata = ad.read_h5ad(real_data / "kang_ifnb_2800.h5ad")
-    fd.tl.facet(adata, batch_key="sample")
+    fd.tl.facet(adata, covariates="sample")
     assert_matches_reference(adata, reference.logged(adata.X), obs=adata.obs[["sample"]])
     assert fd.get.programmes(adata, "sample")["r2_sample"].max() < 1e-6
     fd.tl.facet(adata, covariates="cell_type")
@@ -71,9 +72,9 @@ def test_a_batch_erases_the_response_and_cell_types_isolate_it(real_data):
 
 
 @pytest.mark.parametrize("name", DATA_SETS)
-def test_the_defaults_keep_the_variance_of_pca(name, default_fit):
-    adata = default_fit(name)
-    matrix, loadings = assert_matches_reference(adata, reference.logged(adata.X))
+def test_twenty_programmes_keep_the_variance_of_pca(name, real_data):
+    adata = fd.tl.facet(ad.read_h5ad(real_data / f"{name}.h5ad"), **GIVEN, copy=True)
+    matrix, loadings = assert_matches_reference(adata, reference.logged(adata.X), max_value=10)
     assert adata.uns["facet"]["converged"]
     assert 0.96 <= adata.uns["facet"]["variance"].sum() / reference.pca_variance(matrix, 20) <= 1
     assert (1 / (loadings**4).sum(axis=0)).min() >= 5
@@ -93,7 +94,7 @@ def by_scanpy(real_data):
 
 def test_preprocessing_equals_scanpy(real_data, by_scanpy):
     adata = fd.read(real_data / "pbmc3k.h5ad")
-    fd.tl.facet(adata, 10, selection="dispersion", n_top_genes=2000, gamma=0)
+    fd.tl.facet(adata, 10, selection="dispersion", n_top_genes=2000, max_value=10, gamma=0)
     assert list(adata.uns["facet"]["genes"]) == list(by_scanpy.var_names)
     loadings = adata.varm["facet"][adata.var_names.isin(by_scanpy.var_names)]
     scores = by_scanpy.X @ loadings
@@ -107,7 +108,7 @@ def test_preprocessing_equals_scanpy(real_data, by_scanpy):
 def test_the_objective_is_as_good_as_facet_core(real_data, by_scanpy, gamma):
     adata = fd.read(real_data / "pbmc3k.h5ad")
     with any_concerns():
-        fd.tl.facet(adata, 10, selection="dispersion", n_top_genes=2000, gamma=gamma)
+        fd.tl.facet(adata, 10, selection="dispersion", n_top_genes=2000, max_value=10, gamma=gamma)
     a = by_scanpy.X / np.sqrt(by_scanpy.n_obs - 1)
     peer = BlockSparseEstimator(
         objective="squared", gamma=gamma, solver="polar", refit="none", random_state=0
@@ -130,8 +131,10 @@ def test_gram_and_stream_agree_from_one_start(name, default_fit):
 def test_the_working_set_is_stationary_over_all_genes(name, real_data):
     adata = ad.read_h5ad(real_data / f"{name}.h5ad")
     with any_concerns():
-        streamed = fd.tl.facet(adata, n_top_genes=None, route="stream", copy=True).uns["facet"]
-        fd.tl.facet(adata, n_top_genes=None)
+        streamed = fd.tl.facet(adata, n_top_genes=None, route="stream", **GIVEN, copy=True).uns[
+            "facet"
+        ]
+        fd.tl.facet(adata, n_top_genes=None, **GIVEN)
     assert adata.uns["facet"]["route"] == "working_set"
     assert adata.uns["facet"]["objective"] >= 0.99 * streamed["objective"]
     loadings = adata.varm["facet"][adata.var_names.isin(adata.uns["facet"]["genes"])]
@@ -151,6 +154,46 @@ def test_programmes_of_a_few_cells_are_flagged(default_fit):
     table = fd.get.programmes(default_fit("tabula_muris_facs_kidney_215"))
     assert table["few_cells"].any()
     assert not table["few_cells"][0]
+    assert table["flags"].str.contains("few cells").equals(table["few_cells"])
+
+
+def test_housekeeping_programmes_are_flagged_and_sound_ones_are_not(default_fit):
+    adata = default_fit("pbmc3k").copy()
+    fd.tl.stability(adata)
+    flags = fd.get.programmes(adata)["flags"]
+    assert flags[programme_of(adata, ["MT-CO2", "MT-ATP6", "MT-CYB"])[0]] == "mitochondrial"
+    assert flags[programme_of(adata, ["RPS12", "RPL5", "RPS10"])[0]] == "ribosomal"
+    for markers in (["IFIT1", "ISG15", "MX1"], ["FCER1A", "CLEC10A"], ["CD79A", "MS4A1"]):
+        assert flags[programme_of(adata, markers)[0]] == ""
+
+
+def test_scores_are_specific_and_keep_rare_types(default_fit):
+    adata = default_fit("kang_ifnb_2800")
+    scores, table = fd.get.scores(adata), fd.get.programmes(adata)
+    red = scores.iloc[:, programme_of(adata, ["HBA1", "HBA2", "HBB"])[0]]
+    assert set(adata.obs["cell_type"][red.nlargest(8).index]) == {"Eryth"}
+    assert table["neighbour_correlation"].abs().median() < 0.35
+
+
+def test_half_the_depth_leaves_the_activity(default_fit):
+    adata = default_fit("pbmc3k")
+    shallow = ad.AnnData(adata.X.copy(), var=adata.var)
+    shallow.X.data[:] = np.random.default_rng(0).binomial(adata.X.data.astype(int), 0.5)
+    fd.tl.project(shallow, adata)
+    before = fd.get.scores(adata)
+    within = (
+        before - before.groupby(adata.obs["cell_type"], observed=True).transform("mean")
+    ).std()
+    assert ((fd.get.scores(shallow).mean() - before.mean()).abs() / within).max() < 0.08
+
+
+def test_a_single_count_in_a_rare_cell_makes_no_member(default_fit):
+    adata = default_fit("pbmc3k").copy()
+    fd.tl.members(adata)
+    members, n_cells = fd.get.members(adata), adata.to_df().gt(0).sum()
+    platelet = members[members["component"] == programme_of(adata, ["PPBP", "PF4"])[0]]
+    assert {"PPBP", "PF4", "ITGA2B", "GP9", "TUBB1"} <= set(platelet["symbol"])
+    assert n_cells[members["gene"]].min() > 1
 
 
 def test_every_public_test_file_fits_or_says_what_to_choose(real_data, tmp_path):
@@ -162,7 +205,7 @@ def test_every_public_test_file_fits_or_says_what_to_choose(real_data, tmp_path)
     assert len(paths) > 30
     for path in paths:
         need = next((text for name, text in needs.items() if path.name.startswith(name)), None)
-        said = cli("run", path, "-o", tmp_path / "out.h5ad", ok=need is None)
+        said = cli("run", path, "-n", 2, "-o", tmp_path / "out.h5ad", ok=need is None)
         if need:
             assert all(part in said for part in need.split(".*"))
         else:

@@ -30,6 +30,15 @@ def test_tune_recommends_the_planted_number(truth, passes):
     assert not adata.uns
 
 
+def test_tune_agrees_with_the_automatic_number_and_recommends_nothing_on_noise():
+    adata = fd.Simulation(2000, 3000, 7, (20, 80)).to_anndata()
+    best = fd.tl.tune(adata, n_splits=1).query("recommended").iloc[0]
+    fd.tl.facet(adata, genes_per_comp=best["genes_per_comp"])
+    assert best["n_comps"] == adata.varm["facet"].shape[1] == 7
+    noise = fd.Simulation(3000, 3000, 0, depth_spread=0.6).to_anndata()
+    assert not fd.tl.tune(noise, [1, 2, 5], [100])["recommended"].any()
+
+
 def test_planted_programmes_are_stable_and_surplus_ones_are_not(passes):
     simulation = fd.Simulation(6000, 4000, 6, 30)
     adata = simulation.to_anndata()
@@ -53,15 +62,12 @@ def test_a_half_has_the_genes_and_covariance_of_a_fit_to_its_cells(counts, many_
     options = SMALL | {"batch_key": "batch", "max_value": None}
     request, rng = Request.of(counts, options), np.random.default_rng(0)
     folds = resample.striped_folds(request.data, rng)
-    union, (pair,) = resample.on_halves(
-        request.data,
-        request.preprocessing,
-        request.resources,
-        lambda half, _: (np.isin(folds, half.folds), half.genes, half.covariance().matrix),
-        folds=folds,
-        n_splits=1,
-        rng=rng,
-    )
+    settings = request.data, request.preprocessing, request.resources
+    with resample.split_in_halves(*settings, folds=folds, n_splits=1, rng=rng) as split:
+        union = split.genes
+        (pair,) = split.map(
+            lambda half, _: (np.isin(folds, half.folds), half.genes, half.covariance().matrix)
+        )
     assert (pair[0][0] != pair[1][0]).all()
     for cells, genes, covariance in pair:
         alone = fitted(counts[cells].copy(), **options)
@@ -97,7 +103,7 @@ def test_stability_ignores_genes_that_were_marked_after_the_fit(marked_at_the_fi
     adata = simulated(n_genes=1_200)
     if marked_at_the_fit:
         adata.var["highly_variable"] = adata.var["programme"] >= 0
-    fitted(adata, n_top_genes="auto")
+    fitted(adata, n_top_genes="auto", mask_var="highly_variable" if marked_at_the_fit else None)
     later = adata.copy()
     later.var["highly_variable"] = np.arange(1_200) < 100
     fd.tl.stability(adata), fd.tl.stability(later)
