@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from functools import cache
+from importlib.metadata import version
 from typing import Any
 
 import numpy as np
@@ -51,6 +53,7 @@ def describe_fit(fit: Fit, request: Request, params: Mapping[str, Any], **entrie
     params = {**request.options.values(), **params, "normalize": normaliser.keyword}
     return Record(
         params={name: _as_array(value) for name, value in params.items() if np.size(value)},
+        libraries=_library_versions(),
         model=model,
         names=_default_names(model.symbols, model.loadings),
         genes=text(var.index[fit.genes]),
@@ -77,6 +80,11 @@ def describe_ascent(result: Decomposition) -> dict[str, Any]:
         "n_candidates": result.method.n_comps,
     }
     return {name: getattr(result, name) for name in shared.split()} | own
+
+
+@cache
+def _library_versions() -> dict[str, str]:
+    return {name: version(name) for name in ("anndata", "dask", "numba", "numpy", "scipy")}
 
 
 def _as_array(value: Any) -> Any:

@@ -87,6 +87,7 @@ class Record:
     scores_key: str = ""
     activity_key: str | None = None
     version: str = __version__
+    libraries: dict[str, str] | None = None
     params: dict[str, Any]
     model: ModelRecord
     names: Names
@@ -124,6 +125,10 @@ class Record:
     stability: Floats | None = None
     gene_frequency: Floats | None = None
     n_refits: int | None = None
+    stability_by: str | None = None  # The column whose groups were kept whole, or "".
+    # The column of samples, once it is known, and the one that carries each programme, or "".
+    sample: str | None = None
+    carried_by: Names | None = None
     # From `tl.compare`, about these very cells, and from `tl.recurrent`.
     comparisons: list[Comparison] = field(default_factory=list)
     recurrence: Recurrence | None = None
@@ -146,10 +151,10 @@ class Record:
         try:
             model = _MISSING_IN_FORMAT_1 | entries["model"]
             model["normaliser"] = Normaliser.from_stored(model, entries["params"])
-            model["confounders"] = list(map(Confounder.from_stored, _listed(model["confounders"])))
+            model["confounders"] = list(map(Confounder.from_stored, _listed(model, "confounders")))
             entries["model"] = ModelRecord(**_fields_of(ModelRecord, model))
-            entries["warnings"] = _listed(entries["warnings"])
-            compared = _listed(entries.get("comparisons", {}))
+            entries["warnings"] = _listed(entries, "warnings")
+            compared = _listed(entries, "comparisons")
             entries["comparisons"] = [Comparison(**found) for found in compared]
             if "members" in entries:
                 entries["members"] = Members(**entries["members"])
@@ -186,7 +191,8 @@ def _fields_of(kind: type, entries: Mapping[str, Any]) -> dict[str, Any]:
     return {f.name: entries[f.name] for f in fields(kind) if f.name in entries}
 
 
-def _listed(numbered: Mapping[str, Any]) -> list[Any]:
+def _listed(entries: Mapping[str, Any], name: str) -> list[Any]:
+    numbered = entries.get(name, {})  # `ad.concat` drops it if it is empty.
     return [numbered[number] for number in sorted(numbered, key=int)]
 
 

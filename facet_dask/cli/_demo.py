@@ -32,6 +32,7 @@ if TYPE_CHECKING:
 def demo(**values: Any) -> None:
     """Find programmes in real blood cells that ship with scanpy, or in simulated ones."""
     from facet_dask._report import check_page
+    from facet_dask._report.measuring import measure_for_report
     from facet_dask._storage.location import Location
     from facet_dask.io._write import check_output
 
@@ -42,11 +43,13 @@ def demo(**values: Any) -> None:
     with machine(values) as resources:
         if values["cells"] is None:
             adata = _blood_cells()
-            fd.tl.facet(adata, n_comps=8, genes_per_comp=50, use_raw=True, **resources)
+            fd.tl.facet(adata, use_raw=True, **resources)
             fd.tl.stability(adata, **resources)
+            if values["report"]:
+                measure_for_report(adata, **resources)
             print_programmes(adata, "facet")
         else:
-            adata = _simulated_cells(values["cells"], resources)
+            adata = _simulated_cells(values["cells"], resources, for_report=bool(values["report"]))
     if values["output"]:
         fd.write(adata, values["output"])
     if values["report"]:
@@ -60,7 +63,11 @@ def _blood_cells() -> AnnData:
         return scanpy.datasets.pbmc68k_reduced()
 
 
-def _simulated_cells(n_cells: int, resources: dict[str, Any]) -> AnnData:
+def _simulated_cells(n_cells: int, resources: dict[str, Any], *, for_report: bool) -> AnnData:
+    import numpy as np
+
+    from facet_dask._process.signals import on_stop
+    from facet_dask._report.measuring import measure_for_report
     from facet_dask._storage.scratch import scratch_folder, scratch_room
 
     simulation = fd.Simulation(n_cells)
@@ -68,14 +75,16 @@ def _simulated_cells(n_cells: int, resources: dict[str, Any]) -> AnnData:
         raise FacetError(
             f"{scratch_folder()} has no room for {n_cells:,} cells. Point TMPDIR elsewhere."
         )
-    with tempfile.TemporaryDirectory(dir=scratch_folder()) as folder:
+    with tempfile.TemporaryDirectory(dir=scratch_folder()) as folder, on_stop(folder):
         logger.info("Simulating %d cells x %d genes.", n_cells, simulation.n_genes)
         simulation.write(f"{folder}/simulated.zarr")
         started = time.perf_counter()
         adata = fd.read(f"{folder}/simulated.zarr")
         fd.tl.facet(adata, **resources)
         seconds = time.perf_counter() - started
-        adata.X = None
+        if for_report:
+            measure_for_report(adata, **resources)
+        adata.X, adata.obsm = None, {key: np.asarray(array) for key, array in adata.obsm.items()}
     print_programmes(adata, "facet")
     recovery = simulation.recovery(adata.varm["facet"])
     click.echo(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from anndata import AnnData
 from numpy.typing import NDArray
 
 from facet_dask._annotated.results import Result, ranked_rows
+from facet_dask._annotated.samples import carriers
 from facet_dask._core.components import effective_genes
 from facet_dask._core.types import Floats
 from facet_dask._options.docstrings import documented
@@ -115,6 +117,7 @@ def programmes(
     adata: AnnData,
     obs: str | Iterable[str] | None = None,
     *,
+    sample: str | None = None,
     n_genes: int = 10,
     key: str = "facet",
 ) -> pd.DataFrame:
@@ -125,6 +128,9 @@ def programmes(
     obs
         Columns to compare the scores with. A programme that the cell type explains is an
         identity, and one that a condition explains is a response.
+    sample
+        The `obs` column of samples, to flag the programmes that one of them carries. The default
+        is the `groupby` of :func:`facet_dask.tl.stability`.
     n_genes
         How many genes `top_genes` lists.
 
@@ -138,7 +144,7 @@ def programmes(
         A gene set that ships with the package, where the evidence for it is strong.
     `flags`
         Reasons for doubt: `not above noise`, `few cells`, `follows depth`, `mitochondrial`,
-        `ribosomal`, and, once stability has been measured, `unstable`.
+        `ribosomal`, `one sample`, and, once stability has been measured, `unstable`.
     `variance`, `variance_ratio`
         What it explains beyond the programmes before it.
     `stability`
@@ -147,6 +153,8 @@ def programmes(
         The programme whose activity is most like its own.
     `top5_share`, `few_cells`
         The share of its activity's variance in five cells, and whether that is over half.
+    `carried_by`
+        If the samples are known, the one that holds nearly all of the most active cells, if any.
     `n_samples`
         For :func:`facet_dask.tl.recurrent`, the samples in which it was found.
     `r2_<column>`, `explained_by`, `top_group`, `direction`, `auroc`
@@ -163,6 +171,8 @@ def programmes(
     {'cell_type'}
     """
     result = Result.of(adata, key)
+    if sample is not None:
+        result = replace(result, carried_by=carriers(result, sample))
     symbols, loadings = result.model.symbols, result.model.loadings
     products, largest = _second_moments(result.scores)
     squares = np.where(products.diagonal() > 0, products.diagonal(), np.inf)
@@ -187,6 +197,8 @@ def programmes(
             "few_cells": share > _FEW_CELLS_SHARE,
         }
     ).rename_axis("component")
+    if result.carried_by is not None:
+        table["carried_by"] = list(result.carried_by)
     if result.recurrence:
         table["n_samples"] = result.recurrence.n_samples
     if not (columns := as_names(obs)):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import MutableMapping
 from functools import partial
 from typing import Any
@@ -16,8 +15,7 @@ from facet_dask._storage.failures import ServerError
 from facet_dask._storage.location import Location
 from facet_dask.errors import FacetError, warn
 from facet_dask.io._annotations import members, numbers_only, optional, read_element, read_frame
-
-_LARGEST_LOADED = 256e6
+from facet_dask.io._carried import Annotations
 
 
 def read_anndata(location: Location, root: Any) -> ad.AnnData:
@@ -37,10 +35,11 @@ def read_anndata(location: Location, root: Any) -> ad.AnnData:
         raw_var = frame("raw/var") if "raw/X" in root else None
     raw = None if raw_var is None else {"X": lazy("raw/X", "raw.X"), "var": raw_var}
     adata = ad.AnnData(lazy("X"), raw=raw, **parts)
+    annotations = Annotations(location, root, partial(read_element, location))
     for slot in slots:
-        _fill(location, root, slot, getattr(adata, slot))
+        _fill(location, root, slot, getattr(adata, slot), annotations)
     if raw:
-        _fill(location, root, "raw/varm", adata.raw.varm)
+        _fill(location, root, "raw/varm", adata.raw.varm, annotations)
     return adata
 
 
@@ -64,18 +63,21 @@ def _before_encodings(location: Location) -> tuple[dict[str, Any], pd.DataFrame 
         backed.file.close()
 
 
-def _fill(location: Location, root: Any, slot: str, entries: MutableMapping[str, Any]) -> None:
+def _fill(
+    location: Location,
+    root: Any,
+    slot: str,
+    entries: MutableMapping[str, Any],
+    annotations: Annotations,
+) -> None:
     """Add a slot's entries. A fit needs none unless it asks, so even a damaged one is left out."""
-    reopens = not (location.remote or location.is_zip)
 
     def add(name: str, path: str) -> None:
         with optional(location, f"{slot}/{name}"):
             if slot == "layers":
                 entries[name] = numbers_only(lazy_element(location, root, path))
-            elif slot != "uns" and reopens and _is_large_matrix(root[path]):
-                entries[name] = ad.experimental.read_elem_lazy(root[path])
             else:
-                entries[name] = read_element(location, root[path])
+                entries[name] = annotations.read(path)
 
     for name, key in members(root[slot]).items() if slot in root else ():
         try:
@@ -84,11 +86,3 @@ def _fill(location: Location, root: Any, slot: str, entries: MutableMapping[str,
             raise
         except FacetError as error:
             warn(f"Leaving out {slot}/{name}. {error}")
-
-
-def _is_large_matrix(element: Any) -> bool:
-    encoding = element.attrs.get("encoding-type")
-    if encoding not in {"array", "csr_matrix", "csc_matrix"}:
-        return False
-    values = element if encoding == "array" else element["data"]
-    return bool(math.prod(values.shape) * values.dtype.itemsize > _LARGEST_LOADED)

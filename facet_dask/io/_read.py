@@ -9,7 +9,9 @@ from typing import Any, Literal
 
 import anndata as ad
 
+from facet_dask._process.progress import track
 from facet_dask._process.scope import process_wide
+from facet_dask._storage.drafts import read_whole
 from facet_dask._storage.location import Location
 from facet_dask.errors import FacetError
 from facet_dask.io._anndata import read_anndata
@@ -89,8 +91,8 @@ def read(
                 refuse_modality(location, modality)
                 return read_counts_table(location, genes_in)
 
-    with _quietly():
-        return location.attempt(read_once)
+    with _quietly(), track("reading"):
+        return read_whole(location, lambda: location.attempt(read_once))
 
 
 @process_wide

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 import reference
 from sklearn.metrics import roc_auc_score
-from support import CONTAINERS, assert_same_fit, at_stage, fitted, with_matrix
+from support import CONTAINERS, any_concerns, assert_same_fit, at_stage, fitted, with_matrix
 
 import facet_dask as fd
 from facet_dask._core.choosing import count_candidates
@@ -104,7 +104,8 @@ def test_given_numbers_are_obeyed_and_lists_imply_the_number(planted):
     assert fd.get.programmes(surplus)["flags"].str.contains("not above noise").sum() == 3
     sized = fd.tl.facet(planted, genes_per_comp=15, copy=True)
     assert np.count_nonzero(sized.varm["facet"], axis=0).tolist() == [15] * 7
-    listed = fd.tl.facet(planted, genes_per_comp=[9, 8], copy=True)
+    with any_concerns():
+        listed = fd.tl.facet(planted, genes_per_comp=[9, 8], copy=True)
     assert sorted(np.count_nonzero(listed.varm["facet"], axis=0)) == [8, 9]
 
 

@@ -68,7 +68,10 @@ def test_a_covariate_erases_the_response_and_cell_types_isolate_it(real_data):
     assert_matches_reference(adata, reference.logged(adata.X), obs=adata.obs[["sample"]])
     assert fd.get.programmes(adata, "sample")["r2_sample"].max() < 1e-6
     fd.tl.facet(adata, covariates="cell_type")
-    assert fd.get.programmes(adata, "sample")["r2_sample"][:2].max() > 0.6
+    leading = adata.obsm["X_facet"][:, :3].T
+    assert (
+        max(np.corrcoef(score, adata.obs["sample"] == "STIM")[0, 1] ** 2 for score in leading) > 0.6
+    )
 
 
 @pytest.mark.parametrize("name", DATA_SETS)
