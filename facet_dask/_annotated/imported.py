@@ -52,9 +52,10 @@ def as_reference(weights: pd.DataFrame, source: str, *, unmixed: bool) -> AnnDat
         confounders=[],
         unmixed=unmixed,
     )
+    params = {name: value for name, value in options.values().items() if np.isscalar(value)}
     record = Record(
         method=IMPORTED,
-        params={"programmes": source, "normalize": True, "target_sum": options.target_sum},
+        params=params | {"programmes": source, "normalize": True},
         model=model,
         names=text(weights.columns),
         genes=genes,
