@@ -14,6 +14,7 @@ from scipy import sparse
 from facet_dask._annotated.columns import column, is_numeric, text
 from facet_dask._annotated.confounders import labels
 from facet_dask._annotated.results import Result
+from facet_dask._annotated.storing import amend
 from facet_dask._core.contrasts import SampleMeans
 from facet_dask._core.linear_model import indicators
 from facet_dask._core.types import Floats, Indices
@@ -27,6 +28,8 @@ _CONTROLS = (
 # A numeric condition may be a dose or a time, with a few values in a sample, but no more.
 _MAX_VALUES_IN_A_SAMPLE = 20
 _MAX_COVARIATE_LEVELS = 500
+# One sample carries a programme if the others have under this part of their share of its cells.
+_LEFT_TO_OTHERS, _FEWEST_ACTIVE = 0.2, 10
 
 
 def levels_of(values: pd.Series) -> tuple[Indices, NDArray[np.object_]]:
@@ -37,6 +40,34 @@ def levels_of(values: pd.Series) -> tuple[Indices, NDArray[np.object_]]:
     order = order[~names[order].str.strip().isin(["", "inf", "-inf"])]
     places = np.append(pd.Index(order).get_indexer(merged), -1)
     return places[codes], text(names[order])
+
+
+def carriers(result: Result, sample: str) -> NDArray[np.object_]:
+    """For each programme, the one sample that holds nearly all its most active cells, or ""."""
+    codes, names = levels_of(column(result.adata.obs, sample, "sample"))
+    found, known, scores = text([""] * len(result.names)), codes >= 0, result.scores
+    codes = codes[known]
+    if np.count_nonzero(sizes := np.bincount(codes)) < 2 or len(codes) < 2 * _FEWEST_ACTIVE:
+        return found
+    for component in range(len(found)):
+        activity = scores[known, component].astype(np.float64)
+        squares = np.maximum(activity - activity.mean(), 0) ** 2
+        if not squares.any():
+            continue
+        # The number of equally active cells that would be as concentrated.
+        count = max(int(squares.sum() ** 2 / (squares @ squares)), _FEWEST_ACTIVE)
+        active = np.bincount(codes[np.argpartition(-activity, count)[:count]], minlength=len(sizes))
+        left = (1 - active / count) / (1 - sizes / len(codes))
+        # A sample that holds most cells would hold most of any few by chance.
+        is_telling = count * (1 - sizes / len(codes)) >= _FEWEST_ACTIVE / 2
+        if (sole := np.flatnonzero((left < _LEFT_TO_OTHERS) & is_telling)).size:
+            found[component] = names[sole[0]]
+    return found
+
+
+def name_samples(result: Result, sample: str) -> None:
+    """Record which column holds the samples, and which programmes only one of them carries."""
+    amend(result, sample=sample, carried_by=carriers(result, sample))
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -12,7 +12,7 @@ from scipy import special
 
 from facet_dask._annotated.columns import column, is_numeric
 from facet_dask._annotated.results import Result
-from facet_dask._core.types import Floats
+from facet_dask._core.types import Floats, Indices, Mask
 from facet_dask._options.docstrings import documented
 from facet_dask._options.option import as_names
 from facet_dask.errors import FacetError
@@ -51,17 +51,21 @@ def associations(adata: AnnData, obs: str | Iterable[str], *, key: str = "facet"
     16
     """
     order = ["component", "name", "column", "group", "n_cells", "mean_score", "auroc", "r2"]
-    return _associations(Result.of(adata, key), as_names(obs)).reindex(columns=order)
+    return association_table(Result.of(adata, key), as_names(obs)).reindex(columns=order)
 
 
 def explanations(result: Result, columns: list[str]) -> pd.DataFrame:
+    return explain(association_table(result, columns))
+
+
+def explain(associations: pd.DataFrame) -> pd.DataFrame:
     """A row for each programme, with each column's `r2_<column>`, and what explains it best.
 
     That is `explained_by`, its `top_group`, the `direction` ("up" or "down") of that group or of a
     numeric column, and the group's `auroc`. They are empty if no column explains the programme.
     """
     rows = []
-    for _, found in _associations(result, columns).groupby("component"):
+    for _, found in associations.groupby("component"):
         by_column = dict(list(found.groupby("column", sort=False)))
         row = {f"r2_{name}": groups["r2"].iloc[0] for name, groups in by_column.items()}
         row |= {"explained_by": "", "top_group": "", "direction": "", "auroc": np.nan}
@@ -78,12 +82,17 @@ def _explanation(groups: pd.DataFrame) -> tuple[float, dict[str, Any]] | None:
         return None
     share = r2 - (1 - r2) * terms / free
     # A small group's mean strays by chance, so each is taken at the least that it is likely to be.
-    chance = -special.ndtri(_CHANCE / len(groups))
-    certain = np.abs(shifts) - chance * np.sqrt((1 - share) * (1 / sizes - 1 / sizes.sum()))
-    top = groups.iloc[np.argmax(np.where(shifts < 0, certain / _FALL_OVER_RISE, certain))]
+    chance, others = -special.ndtri(_CHANCE / len(groups)), 1 - sizes / sizes.sum()
+    certain = np.abs(shifts) - chance * np.sqrt((1 - share) * others / sizes)
+    certain = np.where(shifts < 0, certain / _FALL_OVER_RISE, certain)
+    # One extreme cell can move a mean, but not a group's ranks.
+    distance = np.abs(groups["auroc"].to_numpy() - 0.5)
+    stands_out = distance * np.sqrt(12 * sizes * others) > chance
+    best = np.lexsort((certain, stands_out))[-1]
     is_broad = share >= _EXPLAINED_SHARE and special.betainc(free / 2, terms / 2, 1 - r2) < _CHANCE
-    if not is_broad and not (certain.max() > 0 and abs(top["auroc"] - 0.5) >= _DISTINCT_AUROC):
+    if not is_broad and not (stands_out[best] and distance[best] >= _DISTINCT_AUROC):
         return None
+    top = groups.iloc[best]
     return share, {
         "explained_by": top["column"],
         "top_group": top["group"],
@@ -92,28 +101,41 @@ def _explanation(groups: pd.DataFrame) -> tuple[float, dict[str, Any]] | None:
     }
 
 
-def _associations(result: Result, columns: list[str]) -> pd.DataFrame:
+def association_table(result: Result, columns: list[str]) -> pd.DataFrame:
     """The table of `associations`, with each group's `shift` from the mean, in deviations."""
-    tables, all_scores = [], result.scores
-    for name in dict.fromkeys(columns):
-        values = column(result.adata.obs, name, "obs")
-        known = (values.notna() & ~values.isin([np.inf, -np.inf])).to_numpy()
-        if not known.any():
-            raise FacetError(f"The column {name!r} has no values. Choose another.")
-        values = values[known]
-        if not is_numeric(values):
-            values = values.astype("category").cat.remove_unused_categories()
-        for component, programme in enumerate(result.names):
-            scores = all_scores[known, component].astype(np.float64)
-            found = (
-                _with_numbers(scores, values)
-                if is_numeric(values)
-                else _with_groups(scores, values)
-            )
-            tables.append(found.assign(component=component, name=programme, column=name))
-    if not tables:
+    if not columns:
         raise FacetError("`obs` must name at least one column.")
-    return pd.concat(tables, ignore_index=True)
+    annotations = {name: _known_values(result, name) for name in columns}
+    tables: dict[str, list[pd.DataFrame]] = {name: [] for name in annotations}
+    for component, programme in enumerate(result.names):
+        scores = result.scores[:, component].astype(np.float64)
+        order = np.argsort(scores)  # Sorting is most of the work, so all columns share it.
+        for name, (known, values) in annotations.items():
+            found = (
+                _with_numbers(scores[known], values)
+                if is_numeric(values)
+                else _with_groups(scores[known], _ranks(scores, order, known), values)
+            )
+            tables[name].append(found.assign(component=component, name=programme, column=name))
+    return pd.concat([table for own in tables.values() for table in own], ignore_index=True)
+
+
+def _known_values(result: Result, name: str) -> tuple[Mask, pd.Series]:
+    values = column(result.adata.obs, name, "obs")
+    known = (values.notna() & ~values.isin([np.inf, -np.inf])).to_numpy()
+    if not known.any():
+        raise FacetError(f"The column {name!r} has no values. Choose another.")
+    if is_numeric(values := values[known]):
+        return known, values
+    return known, values.astype("category").cat.remove_unused_categories()
+
+
+def _ranks(scores: Floats, order: Indices, known: Mask) -> Floats:
+    """The ranks among the known cells, from 1. Ties share their mean rank."""
+    order, ranks = order[known[order]], np.empty(len(scores))
+    edges = np.flatnonzero(np.diff(scores[order], prepend=np.nan, append=np.nan))
+    ranks[order] = np.repeat((edges[:-1] + edges[1:] + 1) / 2, np.diff(edges))
+    return ranks[known]
 
 
 def _with_numbers(scores: Floats, values: pd.Series) -> pd.DataFrame:
@@ -123,13 +145,13 @@ def _with_numbers(scores: Floats, values: pd.Series) -> pd.DataFrame:
     return pd.DataFrame({"group": [""], **row})
 
 
-def _with_groups(scores: Floats, labels: pd.Series) -> pd.DataFrame:
+def _with_groups(scores: Floats, ranks: Floats, labels: pd.Series) -> pd.DataFrame:
     codes = labels.cat.codes.to_numpy()
     sizes = np.bincount(codes)
     means = np.bincount(codes, scores) / sizes
     shifts = (means - scores.mean()) / (scores.std() or np.inf)
     # The Mann-Whitney statistic, from one ranking for all groups.
-    mean_ranks = np.bincount(codes, pd.Series(scores).rank().to_numpy()) / sizes
+    mean_ranks = np.bincount(codes, ranks) / sizes
     others = np.where(sizes < len(scores), len(scores) - sizes, np.nan)
     return pd.DataFrame(
         {

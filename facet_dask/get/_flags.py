@@ -21,6 +21,8 @@ def flags(result: Result, *, few_cells: Mask) -> list[str]:
         raised["follows depth"] = result.depth_share > _MOSTLY
     for flag, family in (("mitochondrial", "mito"), ("ribosomal", "ribo")):
         raised[flag] = squares[listed(genes, [family])[0]].sum(axis=0) > _MOSTLY
+    if result.carried_by is not None:
+        raised["one sample"] = result.carried_by != ""
     if result.stability is not None:
         raised["unstable"] = result.stability < STABLE
     return [

@@ -13,6 +13,7 @@ from facet_dask._annotated.confounders import Confounder
 from facet_dask._annotated.genes import gene_names
 from facet_dask._annotated.request import Request
 from facet_dask._annotated.results import Result
+from facet_dask._annotated.samples import name_samples
 from facet_dask._annotated.storing import amend
 from facet_dask._annotated.tuning import folds_of
 from facet_dask._core.components import pair_up
@@ -20,9 +21,7 @@ from facet_dask._core.method import seed_of
 from facet_dask._kernels.expression import Transform
 from facet_dask._options.docstrings import documented
 from facet_dask._options.option import check_count
-from facet_dask._pipeline.resample import (
-    split_in_halves,
-)
+from facet_dask._pipeline.resample import split_in_halves
 from facet_dask._pipeline.statistics import Statistics
 from facet_dask.errors import FacetError, collected_warnings
 
@@ -63,7 +62,9 @@ def stability(
         The number of halves: two for each split. There are 35 different splits, and fewer with
         fewer than eight groups.
     groupby
-        An `obs` column, such as the donor, whose groups are never split between halves.
+        The `obs` column of samples, such as the donor. Each half then takes whole samples, so a
+        stable programme is one that other donors show too. Programmes that one sample carries
+        are flagged in :func:`facet_dask.get.programmes`.
 
     Returns
     -------
@@ -109,7 +110,10 @@ def stability(
     frequency[union] = (matched != 0).mean(axis=(0, 1))
     stable = np.minimum(cosines.mean(axis=0), 1) * reference.any(axis=0)
     frequency, count = frequency[result.model.positions], 2 * len(pairs)
-    amend(result, stability=stable, gene_frequency=frequency, n_refits=count, warnings=warnings)
+    refits = {"n_refits": count, "stability_by": groupby or "", "warnings": warnings}
+    amend(result, stability=stable, gene_frequency=frequency, **refits)
+    if groupby is not None:
+        name_samples(Result.of(adata, key), groupby)
 
 
 def _as_fitted(result: Result, **resources: Any) -> Request:
@@ -117,7 +121,9 @@ def _as_fitted(result: Result, **resources: Any) -> Request:
     model = result.model
     n_top_genes = len(result.genes) if result.ranked else "all"
     covariates = [found.spelled_out for found in model.confounders["batch_key" in result.params :]]
-    as_fitted = {"n_top_genes": n_top_genes, "covariates": covariates}
+    as_fitted: dict[str, Any] = {"n_top_genes": n_top_genes, "covariates": covariates}
+    if not result.ranked:  # The stored genes decide, whatever the mask's column holds now.
+        as_fitted["mask_var"] = None
     request = Request.of(result.adata, result.params | as_fitted | resources)
     data, names = request.data, gene_names(request.matrix.var)
     if not result.ranked:
