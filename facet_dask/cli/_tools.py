@@ -11,7 +11,7 @@ from facet_dask.cli import _options as options
 from facet_dask.cli._command import Command, machine, read_input
 from facet_dask.cli._console import print_table
 from facet_dask.cli._options import given, option
-from facet_dask.errors import logger
+from facet_dask.errors import collected_warnings, logger
 
 _TABLES = ["genes", "members", "programmes", "scores", "network", "associations", "enrichment"]
 _TABLES += ["correlations", "starcat"]
@@ -48,6 +48,7 @@ def project(**values: Any) -> None:
     from facet_dask._annotated.results import Result
     from facet_dask._storage.location import Location
     from facet_dask.io._programmes import names_programmes
+    from facet_dask.io._storable import storable_annotations
     from facet_dask.io._write import check_output
 
     storage, overwrite = values["storage_options"], bool(values["overwrite"])
@@ -65,9 +66,11 @@ def project(**values: Any) -> None:
     chosen = given(values, [*options.MATRIX, options.KEY, options.KEY_ADDED])
     if values["gene_map"]:
         chosen["gene_map"] = read_gene_map(Location.of(values["gene_map"], storage))
-    with machine(values) as resources:
-        fd.tl.project(adata, reference, **chosen, **resources)
-    fd.write(adata, values["output"], overwrite=overwrite, storage_options=storage)
+    with collected_warnings():
+        storable_annotations(adata, zarr=target.is_zarr)  # What cannot be written is said first.
+        with machine(values) as resources:
+            fd.tl.project(adata, reference, **chosen, **resources)
+        fd.write(adata, values["output"], overwrite=overwrite, storage_options=storage)
     result = Result.of(adata, values["key_added"] or values["key"])
     print_table(pd.DataFrame({"programme": result.names, "coverage": result.coverage}))
     logger.info("Wrote %s.", target)
