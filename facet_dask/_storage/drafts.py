@@ -73,7 +73,7 @@ def drafting(final: str, suffix: str) -> Iterator[Draft]:
     draft = Draft(str(output.with_name(name)), final)
     with ExitStack() as stack:
         lock = stack.enter_context(_turn(final, wait=True))
-        stack.enter_context(on_stop(draft.path, draft.aside, str(lock.name)))
+        stack.enter_context(on_stop(draft.path, draft.aside))
         stack.callback(_settle_all, final, token)
         _settle_all(final)
         lock.truncate(0)
@@ -135,24 +135,37 @@ def _turn(final: str, *, wait: bool) -> Iterator[io.FileIO]:
     """Hold the output's lock. Without `wait`, raise unless it is certain that nobody else does."""
     path = _lock_path(final)
     while True:
-        with io.FileIO(path, "a") as file:
+        with ExitStack() as stack:
             try:
-                if not lock_file(file, wait=False) and not wait:
-                    raise OSError(errno.ENOLCK, os.strerror(errno.ENOLCK))
+                with uninterrupted():
+                    file = stack.enter_context(io.FileIO(path, "a"))
+                    if not lock_file(file, wait=False) and not wait:
+                        raise OSError(errno.ENOLCK, os.strerror(errno.ENOLCK))
+                    if not _is_still_at(file, path):  # Its last holder has removed it.
+                        continue
+                    os.set_inheritable(file.fileno(), True)  # `cleanup.py` goes on holding it.
+                    stack.enter_context(on_stop(str(path)))
+                    stack.callback(_remove_lock, final)
             except BlockingIOError:
                 if not wait:
                     raise
                 logger.info("Waiting for another run that is writing %s.", final)
                 lock_file(file, wait=True)
-            if not (path.exists() and os.path.samestat(path.stat(), os.fstat(file.fileno()))):
-                continue  # Its last holder has removed it.
-            os.set_inheritable(file.fileno(), True)  # It is held until `cleanup.py` has finished.
-            try:
-                yield file
-            finally:
-                if not _leftovers(final):
-                    remove(str(path))
+                continue
+            yield file
             return
+
+
+def _is_still_at(file: io.FileIO, path: Path) -> bool:
+    with suppress(FileNotFoundError):
+        return os.path.samestat(path.stat(), os.fstat(file.fileno()))
+    return False
+
+
+def _remove_lock(final: str) -> None:
+    """While any draft is left, the lock file stays as the sign of it."""
+    if not _leftovers(final):
+        remove(str(_lock_path(final)))
 
 
 def _leftovers(final: str, token: str = "") -> list[Path]:

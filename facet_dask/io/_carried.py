@@ -37,9 +37,10 @@ class Annotations:
 
     def __init__(self, location: Location, root: Any, load: Callable[[Any], Any]) -> None:
         self._location, self._root, self._load = location, root, load
-        sizes = sorted(
-            found for slot in (*ALIGNED_SLOTS, "uns") if slot in root for found in self._sizes(slot)
-        )
+        self._embeddings: set[str] = set()
+        slots = [slot for slot in (*ALIGNED_SLOTS, "uns") if slot in root]
+        sizes = sorted(found for slot in slots for found in self._sizes(slot))
+        sizes.sort(key=lambda found: found[1] not in self._embeddings)  # scanpy will want those.
         limit = parse_bytes(dask.config.get(LOADED_SETTING, _DEFAULT_LOADED))
         totals = accumulate(size for size, _ in sizes)
         self._lazy = [name for (_, name), total in zip(sizes, totals, strict=True) if total > limit]
@@ -59,10 +60,13 @@ class Annotations:
             element = self._root[name]
             if _encoding(element) in _SPARSE or _is_numeric(element):
                 yield sum(_nbytes(array) for array in _arrays(element)), name
-            elif _is_plain_mapping(element) and "format_version" not in element:
+            elif _is_plain_mapping(element) and "format_version" in element:
+                key = name.removeprefix("uns/")
+                self._embeddings |= {f"obsm/{key}", f"obsm/X_{key}"}
+            elif _is_plain_mapping(element):
                 for key in element:
                     yield from self._sizes(f"{name}/{key}")
-        except (KeyError, ValueError, TypeError):  # Loading it will say what is wrong.
+        except Exception:  # Whatever the damage, loading it will explain.
             return
 
 

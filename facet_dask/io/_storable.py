@@ -114,7 +114,7 @@ class Conversion:
         rows = self._column(table.index.to_flat_index().to_series(), f"the index of {where}")
         columns = [self._column(values, f"{where}[{key!r}]") for key, values in table.items()]
         # A named index is stored as one more column, unless it repeats the column of that name.
-        if keys.count(label) == 1 and columns[keys.index(label)].tolist() == rows.tolist():
+        if keys.count(label) == 1 and rows.is_unique and rows.equals(columns[keys.index(label)]):
             names = self.names(keys, where)
             label = names[keys.index(label)]
         elif label not in (None, "_index"):

@@ -2,6 +2,7 @@
 
 import datetime
 import tracemalloc
+import warnings
 from pathlib import Path
 
 import anndata as ad
@@ -155,3 +156,25 @@ def test_an_annotation_that_changed_on_disk_is_not_copied_and_costs_no_fit(
         fd.write(adata, tmp_path / "out.h5ad")
     assert_same_fit(stored := reopen(tmp_path / "out.h5ad"), expected)
     assert "wide" not in stored.obsm
+
+
+def test_a_results_embedding_is_the_first_to_be_loaded(expected, tmp_path):
+    adata = expected.copy()
+    adata.obsm["X_pca"] = np.ones((400, 3), np.float32)
+    fd.write(adata, tmp_path / "a.h5ad")
+    with dask.config.set({_carried.LOADED_SETTING: adata.obsm["X_facet"].nbytes}):
+        stored = fd.read(tmp_path / "a.h5ad")
+    assert [key for key, array in stored.obsm.items() if isinstance(array, np.ndarray)] == [
+        "X_facet"
+    ]
+    pd.testing.assert_frame_equal(fd.get.scores(stored), fd.get.scores(expected))
+
+
+@pytest.mark.parametrize("symbols", [["A", "B"], ["A", "A"]])
+def test_an_index_may_repeat_a_column(symbols, tmp_path):
+    with warnings.catch_warnings(action="ignore"):
+        var = pd.DataFrame({"symbol": symbols}, pd.Index(symbols, name="symbol"))
+        fd.write(ad.AnnData(var=var), tmp_path / "a.h5ad")
+        stored = reopen(tmp_path / "a.h5ad")
+    assert stored.var_names.tolist() == stored.var["symbol"].tolist() == symbols
+    assert stored.var_names.name == ("symbol" if "B" in symbols else "symbol_")

@@ -92,3 +92,19 @@ def test_ctrl_c_ends_a_batch_and_its_workers(counts, tmp_path):
     assert log.read_text().endswith("Stopped by SIGINT.\n")
     assert "Traceback" not in log.read_text()
     assert not list(tmp_path.glob("out/.*partial*"))
+
+
+def test_a_signal_cancels_the_jobs_in_a_queue(tmp_path, monkeypatch):
+    """The queue never runs them, so the command is still waiting for its first worker."""
+    for name, action in {"sbatch": "echo 17", "scancel": 'echo "$@" > cancelled'}.items():
+        (tmp_path / name).write_text(f"#!/bin/sh\n{action}\n")
+        (tmp_path / name).chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
+    (tmp_path / "queue.yaml").write_text("type: slurm\ncores: 1\nmemory: 1GB")
+    script = (
+        "import signal; from facet_dask._workflows import cluster; from facet_dask.cli import main;"
+        " cluster.wait_for_workers = lambda _: signal.raise_signal(signal.SIGTERM); main()"
+    )
+    done = python(script, "demo", "--cluster", "queue.yaml")
+    assert (done.returncode, done.stderr) == (143, "Stopped by SIGTERM.\n")
+    assert (tmp_path / "cancelled").read_text() == "17\n"
