@@ -79,8 +79,8 @@ class Conversion:
                 converted[name] = self.mapping(value, label)
             elif isinstance(value, pd.DataFrame | Dataset2D):
                 converted[name] = self._table(value, label)
-            elif self._can_hold(value):
-                converted[name] = value
+            elif self._can_hold(plain := list(value) if isinstance(value, tuple) else value):
+                converted[name] = plain
             elif (text := _as_text(value)) is not None:
                 converted[name] = text
                 self._changed["text"].append(label)

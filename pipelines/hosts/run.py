@@ -173,7 +173,7 @@ def experiment(network, n_cells, kernel_caches):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("--cells", type=int, default=50_000)
+    parser.add_argument("--cells", type=int, default=100_000)
     parser.add_argument("--delay", type=float, default=20, help="One way, in milliseconds.")
     parser.add_argument("--kernel-caches", type=Path, help="Keep the workers' kernels here.")
     arguments = parser.parse_args()

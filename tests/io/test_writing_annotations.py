@@ -57,7 +57,7 @@ def test_odd_annotations_are_written_and_named(expected, write, name, tmp_path):
     adata.var_names.name = "programme"  # It is also a column, with other values.
     adata.obsm["a/b"] = pd.DataFrame([[1, 2]] * 2, adata.obs_names, ["x/y", "x/y"])
     adata.uns["made"] = {1: datetime.date(2024, 3, 1), "in": Path("raw"), "by": object()}
-    adata.uns["ragged"] = [[1], [2, 3]]
+    adata.uns["ragged"], adata.uns["pair"] = [[1], [2, 3]], (1, 2)
     before = adata.obs.copy()
     with pytest.warns(fd.FacetWarning) as caught:
         write(adata, tmp_path / name)
@@ -74,6 +74,7 @@ def test_odd_annotations_are_written_and_named(expected, write, name, tmp_path):
     assert stored.var["programme"].tolist() == adata.var["programme"].tolist()
     assert stored.uns["made"] == {"1": "2024-03-01", "in": "raw"}
     assert stored.uns["ragged"].tolist() == ["[1]", "[2, 3]"]
+    assert stored.uns["pair"].tolist() == [1, 2]
     assert left_out.endswith(": uns['made']['by'].")
     pd.testing.assert_frame_equal(adata.obs, before)
     np.testing.assert_array_equal(stored.obsm["X_facet"], adata.obsm["X_facet"])
