@@ -9,9 +9,10 @@ from scipy.linalg import get_lapack_funcs
 
 from facet_dask._core.covariance import Covariance, DenseCovariance
 from facet_dask._core.decompose import Decomposition, decompose
+from facet_dask._core.geometry import Vectors
 from facet_dask._core.method import Method
 from facet_dask._core.noise import eigenvalue_of_noise
-from facet_dask._core.types import Indices
+from facet_dask._core.types import Floats, Indices
 
 MAX_CANDIDATES = 50
 #: The number of programmes is judged on at most so many genes.
@@ -21,7 +22,8 @@ _SMALLEST_EIGENVALUE = 1.5
 # k cell types have rank k - 1, and a small programme can hide among the eigenvalues of noise.
 _SPARE = 3
 _FEWEST_GENES, _MOST_GENES = 5, 300
-_LEADERS, _SHARE_OF_LEADERS = 5, 0.2
+# Shares of the correlation of a programme's five leading genes.
+_LEADERS, _CORE, _FAINT, _NONE_OF_ITS_OWN = 5, 0.5, 0.2, 0.05
 # The first solution only sets the sizes.
 _ROUGH_TOLERANCE = 1e-4
 
@@ -52,23 +54,40 @@ def find_programmes(covariance: Covariance, method: Method, n_cells: int) -> Dec
 
 
 def _sizes(solution: Decomposition, n_cells: int) -> Indices:
-    """The genes that correlate with each programme beyond chance, and not faintly.
-
-    Two things would otherwise make any gene correlate a little: the depth of the cells, and the
-    gene's own noise, which is a part of the programme once the gene is in it.
-    """
+    """How many genes correlate with each programme beyond chance, and not faintly."""
     covariance, frame = solution.covariance, solution.ascent.point.frame
-    depth = covariance.depth_factor()
-    image = frame.image - depth @ (depth.T @ frame.coef)
-    lengths = np.sqrt(np.maximum((image * frame.coef).sum(axis=0), covariance.noise))
-    image, coef = image / lengths, frame.coef / lengths
+    depth, signed = covariance.depth_factor(), not solution.method.penalty.positive
     variances = covariance.diagonal() - (depth**2).sum(axis=1)
-    unexplained = np.maximum(variances - (image**2).sum(axis=1), 0)
-    deviations = np.sqrt(np.where(variances > 0, variances, np.inf))
-    correlations = (image - unexplained[:, None] * coef) / deviations[:, None]
-    if not solution.method.penalty.positive:
-        correlations = np.abs(correlations)
-    leaders = np.sort(correlations, axis=0)[-_LEADERS:].mean(axis=0)
+    deviations = np.sqrt(np.where(variances > 0, variances, np.inf))[:, None]
+
+    def at_equal_depth(vectors: Vectors) -> Vectors:
+        return Vectors(vectors.coef, vectors.image - depth @ (depth.T @ vectors.coef))
+
+    # A gene's own noise is a part of the programme once the gene is in it, and must not count.
+    unit = at_equal_depth(frame)
+    unit = unit * (1 / np.maximum(unit.column_norms(), np.sqrt(covariance.noise)))
+    unexplained = np.maximum(variances - (unit.image**2).sum(axis=1), 0)[:, None]
+    correlations = (unit.image - unexplained * unit.coef) / deviations
+    signs = np.sign(frame.image) if signed else 1
+    leaders = _leading(signs * correlations)
     by_chance = np.sqrt(2 * np.log(covariance.n_genes) / n_cells)
-    sizes = (correlations > np.maximum(by_chance, _SHARE_OF_LEADERS * leaders)).sum(axis=0)
-    return np.clip(sizes, _FEWEST_GENES, _MOST_GENES)
+    counts = (signs * correlations > np.maximum(by_chance, _FAINT * leaders)).sum(axis=0)
+
+    # A programme that runs in some cell types correlates with their markers too. Regressed on the
+    # core genes of all programmes together, such a marker has nothing left for it.
+    is_core = signs * correlations > _CORE * leaders
+    cores = at_equal_depth(Vectors.from_coef(covariance, np.where(is_core, correlations, 0)))
+    inverse = np.linalg.pinv(cores.cross(cores), covariance.noise, hermitian=True)
+    lengths = np.sqrt(np.where(inverse.diagonal() > 0, inverse.diagonal(), np.inf))
+    own = signs * (cores.image @ inverse) / lengths / deviations
+    belongs = is_core | (own > _NONE_OF_ITS_OWN * _leading(own))
+
+    # The solver takes genes in this order. Stop where those that belong lead the others by most.
+    ranking = np.argsort(-signs * frame.image, axis=0, kind="stable")[:_MOST_GENES]
+    lead = np.cumsum(np.where(np.take_along_axis(belongs, ranking, axis=0), 1, -1), axis=0)
+    lead[np.arange(len(lead))[:, None] >= counts] = -len(lead)
+    return np.maximum(lead.argmax(axis=0) + 1, _FEWEST_GENES)
+
+
+def _leading(correlations: Floats) -> Floats:
+    return np.sort(correlations, axis=0)[-_LEADERS:].mean(axis=0)

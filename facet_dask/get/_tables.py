@@ -208,7 +208,7 @@ def programmes(
 
 def _second_moments(scores: NDArray[Any]) -> tuple[Floats, Floats]:
     """The centred scores' products, and the sum of each programme's few largest squares."""
-    mean, count = scores.mean(axis=0, dtype=np.float64), scores.shape[1]
+    mean, count = scores.sum(axis=0, dtype=np.float64) / max(len(scores), 1), scores.shape[1]
     products, largest = np.zeros((count, count)), np.zeros((_FEW_CELLS, count))
     # By block: double-precision copies of an atlas's scores would take more memory than its fit.
     for start in range(0, len(scores), _CELLS_AT_ONCE):

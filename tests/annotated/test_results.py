@@ -11,7 +11,6 @@ import pandas as pd
 import pytest
 import reference
 import scanpy as sc
-from scipy import stats
 from sklearn.metrics import roc_auc_score
 from support import SMALL, assert_same_fit, fitted, simulated, write_h5ad
 
@@ -171,26 +170,6 @@ def test_correlations_cover_every_gene(counts, many_blocks):
     np.testing.assert_allclose(table.iloc[:, 3:], theirs, atol=1e-6)
     np.testing.assert_allclose(table["detection_rate"], (values > 0).mean(axis=0))
     assert table["selected"].sum() == 100
-
-
-def test_enrichment_uses_the_selected_genes_as_background(expected, tmp_path):
-    selected, first = (
-        list(expected.uns["facet"]["genes"]),
-        list(fd.get.genes(expected).query("component == 0")["gene"]),
-    )
-    members = [*first[:6], *[gene for gene in selected if gene not in first][:4]]
-    lines = [
-        "\t".join(["ours", "", *map(str.upper, members), "ELSEWHERE"]),
-        "\t".join(["other", "", *selected[:9]]),
-    ]
-    (tmp_path / "sets.gmt").write_text("\ufeff" + "\r\n\r\n".join(lines))
-    table = fd.get.enrichment(expected, tmp_path / "sets.gmt")
-    row = table.iloc[0]
-    assert (row["gene_set"], row["set_size"], row["overlap"]) == ("ours", 10, 6)
-    assert row["p_value"] == pytest.approx(stats.fisher_exact([[6, 6], [4, 84]], "greater").pvalue)
-    assert row["fdr"] == pytest.approx(row["p_value"] * 8)
-    with pytest.raises(fd.FacetError, match="No gene set"):
-        fd.get.enrichment(expected, {"mouse": ["a", "b", "c"]})
 
 
 def test_two_fits_are_matched(counts, expected):

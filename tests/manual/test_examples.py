@@ -17,7 +17,15 @@ ROOT = Path(__file__).parents[2]
 
 @pytest.mark.filterwarnings("ignore:FigureCanvasAgg is non-interactive")
 @pytest.mark.parametrize(
-    "page", ["README.md", "docs/guide.md", "docs/commands.md", "docs/inputs.md", "docs/clusters.md"]
+    "page",
+    [
+        "README.md",
+        "docs/guide.md",
+        "docs/genes.md",
+        "docs/commands.md",
+        "docs/inputs.md",
+        "docs/clusters.md",
+    ],
 )
 def test_examples(page, real_data, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
