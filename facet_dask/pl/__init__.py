@@ -6,7 +6,7 @@ is a path to write the figure to, and those that draw one panel take an `ax`.
 
 from facet_dask.pl._diagnostics import convergence, stability, tuning, variance
 from facet_dask.pl._programmes import embedding, heatmap, loadings
-from facet_dask.pl._studies import effects, samples
+from facet_dask.pl._studies import effects, recurrence, samples
 
 __all__ = [
     "convergence",
@@ -14,6 +14,7 @@ __all__ = [
     "embedding",
     "heatmap",
     "loadings",
+    "recurrence",
     "samples",
     "stability",
     "tuning",
