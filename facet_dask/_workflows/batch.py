@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 import pandas as pd
-from anndata import AnnData
 
 from facet_dask._annotated.record import Record
 from facet_dask._annotated.results import Result
@@ -23,7 +22,7 @@ from facet_dask._process.progress import track
 from facet_dask._storage.location import Location
 from facet_dask._workflows.run import Run
 from facet_dask.errors import FacetError, MemoryLimitError, collected_warnings
-from facet_dask.io._joint import stack
+from facet_dask.io._joint import sharing_names, stack
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -112,11 +111,7 @@ def fit_jointly(
         for run in runs.values():
             run.check()
         with collected_warnings(), kept_until_done(first.default_checkpoint()):
-            parts = {name: run.read() for name, run in runs.items()}
-            _fit_parts(parts, first, client=client, memory_limit=limit)
-            for name, part in parts.items():
-                runs[name].write(part, signature)
-        results = [(Result.of(part), part.n_obs) for part in parts.values()]
+            results = _fit_parts(runs, signature, client=client, memory_limit=limit)
     for run in runs.values():
         after(run)
     return [
@@ -125,8 +120,12 @@ def fit_jointly(
     ]
 
 
-def _fit_parts(parts: Mapping[str, AnnData], run: Run, **resources: Any) -> None:
-    """Fit the stacked parts with a run's options, and give each part its share of the result."""
+def _fit_parts(
+    runs: Mapping[str, Run], signature: str, **resources: Any
+) -> list[tuple[Record, int]]:
+    """Fit the stacked files, and write each one's share. Returns the result with each size."""
+    run, written = next(iter(runs.values())), list[tuple[Record, int]]()
+    parts = sharing_names((name, each.read()) for name, each in runs.items())
     options = dict(run.options)
     matrix: dict[str, Any] = {
         name: options.pop(name) for name in ("layer", "use_raw") if name in options
@@ -136,7 +135,8 @@ def _fit_parts(parts: Mapping[str, AnnData], run: Run, **resources: Any) -> None
     result = Result.of(joint)
     loadings = pd.DataFrame(joint.varm["facet"], index=joint.var_names)
     projection = {"use_raw": False, **matrix, "normalize": result.params["normalize"]}
-    for name, part in parts.items():
+    for name in runs:
+        part = parts.pop(name)  # With its copy of the result, each is let go once it is written.
         own = (joint.obs["file"] == name).to_numpy()
         scores = Scores(result.embedding[own], result.scores[own])
         if "file" not in part.obs:
@@ -149,6 +149,9 @@ def _fit_parts(parts: Mapping[str, AnnData], run: Run, **resources: Any) -> None
             key_added=None,
             var=joint.var,
         )
+        runs[name].write(part, signature)
+        written.append((result, part.n_obs))
+    return written
 
 
 def _since(started: float) -> float:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -13,9 +13,11 @@ from typing import Any
 import anndata as ad
 
 from facet_dask import io, tl
+from facet_dask._annotated.columns import column, mask
 from facet_dask._annotated.record import Record
 from facet_dask._annotated.request import Request
 from facet_dask._annotated.results import Result
+from facet_dask._annotated.samples import name_samples
 from facet_dask._annotated.storing import amend
 from facet_dask._engine.checkpoint import digest, kept_until_done
 from facet_dask._options.table import ReadOptions
@@ -24,8 +26,9 @@ from facet_dask._report.measuring import measure_for_report, untried_measures
 from facet_dask._storage.drafts import recover
 from facet_dask._storage.location import Location
 from facet_dask._version import __version__
-from facet_dask.errors import FacetError, collected_warnings
+from facet_dask.errors import FacetError, collected_warnings, warn
 from facet_dask.io._inplace import add_results, check_inplace, check_same_cells
+from facet_dask.io._manifest import annotate
 from facet_dask.io._matrix_market import with_labels
 from facet_dask.io._storable import storable_annotations
 from facet_dask.io._write import check_output
@@ -33,11 +36,17 @@ from facet_dask.io._write import check_output
 
 @dataclass(frozen=True)
 class Run:
-    """`options` holds the keywords of `read` and `tl.facet` that decide the result."""
+    """`options` holds the keywords of `read` and `tl.facet` that decide the result.
+
+    `annotations` are given to every cell. `sample` and `groupby` name columns of `obs`.
+    """
 
     source: Location
     target: Location
     options: Mapping[str, Any] = field(default_factory=dict)
+    annotations: Mapping[str, Any] = field(default_factory=dict)
+    sample: str | None = None
+    groupby: Sequence[str] = ()
     stability: bool = False
     report: bool = False
     inplace: bool = False
@@ -58,6 +67,7 @@ class Run:
         """Open the input, and say now what would go wrong in writing its result."""
         chosen = ReadOptions.among(self.options).values()
         adata = io.read(self.source.url, storage_options=self.source.storage_options, **chosen)
+        annotate(adata, self.annotations)
         if not self.inplace:
             storable_annotations(adata, zarr=self.target.is_zarr)
         elif self.target != self.source:
@@ -69,7 +79,8 @@ class Run:
         """Changes with the input's content, the options and the release."""
         content = "".join(file.fingerprint() for file in with_labels(self.source))
         options = sorted(self.options.items())
-        return digest((__version__, content, options, self.stability))
+        study = sorted(self.annotations.items()), self.sample
+        return digest((__version__, content, options, study, self.stability))
 
     @cached_property
     def earlier(self) -> tuple[Record, int] | None:
@@ -97,14 +108,31 @@ class Run:
 
     def fit(self, adata: ad.AnnData, *, checkpoint: str | Path, **resources: Any) -> None:
         options = {k: v for k, v in self.options.items() if k not in ReadOptions.table()}
-        if self.stability:  # Not after the fit, which would then be lost.
+        # Nothing is refused after the fit, which would then be lost.
+        for name in self.groupby:
+            column(adata.obs, name, "groupby")
+        split_by = self._splitting_column(adata)
+        if self.stability:
             request = Request.of(adata, options)
             check_halves(request.data, request.preprocessing)
         tl.facet(adata, **options, **resources, checkpoint=checkpoint)
         if self.stability:
-            tl.stability(adata, key=self.key, **resources)
+            tl.stability(adata, groupby=split_by, key=self.key, **resources)
+        elif split_by:
+            name_samples(Result.of(adata, self.key), split_by)
         if self.report:
             measure_for_report(adata, self.key, **resources)
+
+    def _splitting_column(self, adata: ad.AnnData) -> str | None:
+        """The column of samples, unless the fitted cells are all of one, as in a batch's files."""
+        if self.sample is None:
+            return None
+        samples = column(adata.obs, self.sample, "sample")
+        chosen = mask(adata.obs, self.options.get("mask_obs"), "mask_obs")
+        if (samples if chosen is None else samples[chosen]).nunique() > 1:
+            return self.sample
+        warn(f"The cells are of one sample of {self.sample!r}: none are compared.", routine=True)
+        return None
 
     def write(self, adata: ad.AnnData, signature: str) -> None:
         amend(Result.of(adata, self.key), input=repr(self.source), signature=signature)

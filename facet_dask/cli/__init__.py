@@ -24,6 +24,7 @@ for _command in (
     _demo.demo,
     _batch.batch,
     _studies.compare,
+    _studies.recurrent,
     _tools.project,
     _tools.report,
     _tools.export,

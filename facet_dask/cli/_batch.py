@@ -12,6 +12,7 @@ from facet_dask.cli import _options as options
 from facet_dask.cli._command import Command, machine
 from facet_dask.cli._console import in_flags, print_table
 from facet_dask.cli._options import given, option
+from facet_dask.cli._studies import STUDY, study_of
 from facet_dask.errors import FacetError, format_list, logger
 
 if TYPE_CHECKING:
@@ -39,6 +40,7 @@ _RESULTS = (".facet.h5ad", ".facet.zarr", ".facet.html")
             "--format", "The results' format.", ["h5ad", "zarr"], default="h5ad", show_default=True
         ),
         options.STABILITY,
+        *STUDY,
         *options.FIT,
         options.OVERWRITE,
         options.STORAGE,
@@ -49,8 +51,9 @@ def batch(**values: Any) -> None:
     """Find gene programmes in many files.
 
     Each INPUT is a path, a quoted glob, or a CSV or TSV manifest. A manifest has a column `input`,
-    and may have `name` and any option that says how to read, prepare or fit a file. One bad file
-    does not stop the others, and a second run skips what is finished and unchanged.
+    and may have `name` and any option that says how to read, prepare or fit a file. Its other
+    columns, such as the donor, become annotations of that file's cells. One bad file does not stop
+    the others, and a second run skips what is finished and unchanged.
     """
     import pandas as pd
 
@@ -72,7 +75,8 @@ def batch(**values: Any) -> None:
         if values["report"]:
             result = fd.read(run.target.url, storage_options=storage)
             page = page_beside(run.target, overwrite=run.overwrite)
-            fd.write_report(result, page, storage_options=storage)
+            groupby = [name for name in run.groupby if name in result.obs]
+            fd.write_report(result, page, groupby=groupby, storage_options=storage)
 
     with machine(values) as resources:
         shared: Any = {
@@ -102,7 +106,8 @@ def batch(**values: Any) -> None:
 def _runs(folder: Location, values: dict[str, Any]) -> dict[str, Run]:
     from facet_dask._storage.location import Location
     from facet_dask._workflows.run import Run
-    from facet_dask.cli._manifest import entries, expand
+    from facet_dask.cli._manifest import entries
+    from facet_dask.io._manifest import expand
     from facet_dask.io._names import distinct_names, safe_name, with_digest
 
     def output(name: str) -> Location:
@@ -116,7 +121,7 @@ def _runs(folder: Location, values: dict[str, Any]) -> dict[str, Run]:
     # A glob over the output folder finds what an earlier batch wrote, too.
     files = [file for argument in arguments for file in expand(argument) if not is_output(file)]
     # A file that two arguments name is fitted once.
-    found = list({repr((e.source.url, *e[1:])): e for f in files for e in entries(f)}.values())
+    found = list({repr((e.source.url, *e[1:-1])): e for f in files for e in entries(f)}.values())
     if not found:
         raise FacetError("There is no input: only earlier results, or a manifest without rows.")
     runs: dict[str, Run] = {}
@@ -130,6 +135,8 @@ def _runs(folder: Location, values: dict[str, Any]) -> dict[str, Run]:
             entry.source,
             output(name),
             given(values, options.FIT) | entry.options,
+            entry.annotations,
+            **study_of(values),
             stability=bool(values["stability"]),
             report=bool(values["report"]),
             overwrite=bool(values["overwrite"]),

@@ -11,6 +11,7 @@ from facet_dask.cli import _options as options
 from facet_dask.cli._command import Command, machine, read_input
 from facet_dask.cli._console import print_programmes, print_table
 from facet_dask.cli._options import given, option
+from facet_dask.cli._studies import STUDY, print_explanations, study_of
 from facet_dask.errors import logger
 
 
@@ -27,6 +28,7 @@ from facet_dask.errors import logger
             metavar="[PAGE]",
         ),
         options.STABILITY,
+        *STUDY,
         *options.FIT,
         options.KEY_ADDED,
         option(
@@ -61,8 +63,11 @@ def run(**values: Any) -> None:
         source,
         Location.of(values["output"] or values["input"], values["storage_options"]),
         given(values, [*options.FIT, options.KEY_ADDED]),
+        **study_of(values),
         report=values["report"] is not None,
-        **{name: bool(values[name]) for name in ("stability", "inplace", "overwrite")},
+        stability=bool(values["stability"]),
+        inplace=bool(values["inplace"]),
+        overwrite=bool(values["overwrite"]),
     )
     job.check()
     if (page := values["report"]) == "":
@@ -74,9 +79,12 @@ def run(**values: Any) -> None:
     with machine(values) as resources:
         adata = job.execute(**resources, checkpoint=values["checkpoint"])
     print_programmes(adata, job.key)
+    if job.groupby:
+        print_explanations(adata, job.groupby, job.key)
     logger.info("Wrote %s.", job.target)
     if page:
-        fd.write_report(adata, page, key=job.key, storage_options=values["storage_options"])
+        storage = values["storage_options"]
+        fd.write_report(adata, page, groupby=job.groupby, key=job.key, storage_options=storage)
 
 
 @click.command(

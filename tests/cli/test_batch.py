@@ -131,7 +131,7 @@ def test_manifests_as_people_save_them(text):
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        (MANIFEST.replace("n_comps", "ncomp"), "unknown or repeated columns: ncomp"),
+        (MANIFEST.replace("n_comps", "ncomp"), "'ncomp', which is nearly the option n_comps"),
         (MANIFEST.replace(",3,", ",three,"), "Line 2 .* bad n_comps"),
         (MANIFEST + ",4,\n", "Line 4 .* no input"),
         (MANIFEST + "c.h5ad,1,x,y\n", "Line 4 .* more fields"),
