@@ -15,7 +15,7 @@ from facet_dask._annotated.samples import Study
 from facet_dask._annotated.storing import amend
 from facet_dask._annotated.studies import Comparison
 from facet_dask._core.contrasts import SampleMeans, estimate_effects
-from facet_dask._core.types import Indices
+from facet_dask._core.types import Indices, Mask
 from facet_dask._options.docstrings import documented
 from facet_dask._options.option import as_names, check_count
 from facet_dask.errors import FacetError, format_list, logger, warn
@@ -127,23 +127,29 @@ def _in_group(
     study: Study, condition: str, group: str, levels: Indices, means: SampleMeans, *, moderate: bool
 ) -> dict[str, Any]:
     """One group's rows of the arrays of a `Comparison`."""
-    if study.numbers is None:
-        names, cells = study.level_names[levels[1:]], np.bincount(means.levels, means.n_cells)
-        in_reference = np.bincount(means.samples, means.levels == 0)
-        further = np.bincount(means.levels, 1 - in_reference[means.samples])[1:]
-        n_samples, n_cells = in_reference.sum() + further, cells[0] + cells[1:]
-    else:
-        names, n_samples, n_cells = text([condition]), means.samples.max() + 1, means.n_cells.sum()
-    return {
-        "groups": text([group] * len(names)),
-        "levels": names,
-        "n_samples": np.atleast_1d(n_samples).astype(int),
-        "n_cells": np.atleast_1d(n_cells).astype(int),
-        **estimate_effects(means, moderate=moderate)._asdict(),
-    }
+    names = study.level_names[levels[1:]] if study.numbers is None else text([condition])
+    found = estimate_effects(means, moderate=moderate)
+    # A sample with one level says nothing in a comparison within samples.
+    has_several = np.bincount(means.samples)[means.samples] > 1
+    everything = np.ones_like(has_several)
+    n_samples, n_cells = np.where(
+        found.paired, _behind(means, has_several), _behind(means, everything)
+    )
+    counts = {"n_samples": n_samples, "n_cells": n_cells}
+    return {"groups": text([group] * len(names)), "levels": names, **counts, **found._asdict()}
 
 
-def _refuse_untestable(found: Comparison, confounded: Any) -> None:
+def _behind(means: SampleMeans, counted: Mask) -> Indices:
+    """The samples and the cells of each level and the reference together, among some rows."""
+    if means.numbers is not None:
+        return np.array([[len(np.unique(means.samples[counted]))], [means.n_cells @ counted]])
+    in_reference = np.bincount(means.samples, counted & (means.levels == 0))
+    further = np.bincount(means.levels, counted * (1 - in_reference[means.samples]))[1:]
+    cells = np.bincount(means.levels, counted * means.n_cells)
+    return np.array([in_reference.sum() + further, cells[0] + cells[1:]], dtype=int)
+
+
+def _refuse_untestable(found: Comparison, confounded: Mask) -> None:
     if lost := sorted(set(found.levels[confounded]) - set(found.levels[~confounded])):
         what = f" ({format_list(lost)})" if found.reference else ""
         raise FacetError(

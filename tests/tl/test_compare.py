@@ -92,6 +92,7 @@ def test_a_level_that_no_sample_shares_with_the_reference_is_compared_between_sa
     units = ["donor", "stage"]
     paired = by_statsmodels(study, 0, units, "stage + donor", "stage[T.marrow]", obs["arm"] != "c")
     np.testing.assert_allclose(rows.loc["marrow", "p_value"], paired[3], rtol=1e-6)
+    assert rows["n_samples"].to_dict() == {"marrow": 8, "healthy": 12}
     effect, low, _, _ = by_statsmodels(study, 0, units, "stage", "stage[T.healthy]")
     assert rows.loc["healthy", "effect"] == pytest.approx(effect)
     assert rows.loc["healthy", "ci_low"] < low  # A patient's two visits count as one sample.
