@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -102,6 +102,9 @@ class Study:
         min_cells: int,
     ) -> Study:
         obs = result.adata.obs
+        for option, name in {"condition": condition, "sample": sample, "within": within}.items():
+            if not isinstance(name, Hashable):
+                raise FacetError(f"`{option}` takes the name of one column. Join several into one.")
         levels, level_names, numbers = _condition(column(obs, condition, "condition"), reference)
         samples, _ = levels_of(column(obs, sample, "sample"))
         groups, group_names = np.zeros_like(samples), text([ALL_CELLS])

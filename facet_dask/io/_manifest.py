@@ -33,7 +33,7 @@ _OTHER_SPELLINGS = dict.fromkeys(("n_components", "n_programmes", "n_pcs"), "n_c
     "random_state": "rng",
     "seed": "rng",
 }
-_NEAR_MISS = 0.8
+_NEAR_MISS, _PLAIN_WORDS = 0.8, {"gene", "screen"}
 _TRUE = {"1", "on", "t", "true", "y", "yes"}
 # Labels such as 007 stay text.
 _NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,14})(\.[0-9]+)?")
@@ -135,7 +135,7 @@ def _columns(where: str, headings: Sequence[str]) -> list[str]:
             columns.append(keyword)
             continue
         near = get_close_matches(keyword, [*_FILE_OPTIONS, *_OTHER_SPELLINGS], 1, _NEAR_MISS)
-        if near or keyword in _OF_THE_JOB:
+        if (near and keyword not in _PLAIN_WORDS) or keyword in _OF_THE_JOB:
             meant = near and _OTHER_SPELLINGS.get(near[0], near[0])
             problem = f"is nearly the option {meant}" if near else "is an option of the whole job"
             raise FacetError(

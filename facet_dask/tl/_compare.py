@@ -114,6 +114,7 @@ def compare(
         n_obs=adata.n_obs,
         **arrays,
     )
+    _refuse_erased(result, comparison)
     _refuse_untestable(comparison, confounded)
     _describe(comparison, study)
     if not adata.is_view:  # Writing to a view would copy its matrix.
@@ -147,6 +148,17 @@ def _behind(means: SampleMeans, counted: Mask) -> Indices:
     further = np.bincount(means.levels, counted * (1 - in_reference[means.samples]))[1:]
     cells = np.bincount(means.levels, counted * means.n_cells)
     return np.array([in_reference.sum() + further, cells[0] + cells[1:]], dtype=int)
+
+
+def _refuse_erased(result: Result, found: Comparison) -> None:
+    """A fit's covariates leave the activity, and take with them what would be compared."""
+    removed = {term.name for term in result.model.confounders} - {result.params.get("batch_key")}
+    for name in [found.condition] + [found.sample] * (not found.paired.all()):
+        if name in removed:
+            raise FacetError(
+                f"The fit regressed out {name!r}, and with it the effect of {found.condition!r}. "
+                "Fit again without that covariate; `batch_key` leaves the activity alone."
+            )
 
 
 def _refuse_untestable(found: Comparison, confounded: Mask) -> None:

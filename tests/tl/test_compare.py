@@ -185,6 +185,16 @@ def test_a_design_that_cannot_answer_is_refused(study, options, message):
     assert "comparisons" not in study.uns["facet"]
 
 
+def test_an_effect_that_the_fit_removed_is_not_reported_as_none(study):
+    fitted(study, covariates="donor")
+    with pytest.raises(fd.FacetError, match="regressed out 'donor'"):
+        fd.tl.compare(study, "sex", sample="donor")
+    assert fd.tl.compare(study, "tissue", sample="donor")["p_value"].notna().all()
+    assert (
+        fd.tl.compare(fitted(study, batch_key="donor"), "sex", sample="donor")["fdr"].count() == 4
+    )
+
+
 @pytest.mark.parametrize("name", ["out.h5ad", "out.zarr"])
 def test_comparisons_are_kept_with_the_result_and_only_with_it(study, tmp_path, name):
     for _ in range(2):
