@@ -29,7 +29,8 @@ def measure_for_report(adata: AnnData, key: str = "facet", **resources: Any) -> 
     """Add stability and members to a result. One that fails becomes a warning of the result."""
     for name in untried_measures(Result.of(adata, key)):
         try:
-            getattr(tl, name)(adata, key=key, **resources)
+            by_sample = {"groupby": Result.of(adata, key).sample} if name == "stability" else {}
+            getattr(tl, name)(adata, key=key, **by_sample, **resources)
         except Exception as error:  # Whatever went wrong, the fit is still worth writing.
             # Another library's message may hold a URL with its credentials.
             cause = (

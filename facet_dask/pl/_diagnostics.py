@@ -21,7 +21,9 @@ from facet_dask.pl._style import (
     bars_size,
     finish,
     name_rows,
+    note_flags,
     panels,
+    programme_labels,
 )
 
 if TYPE_CHECKING:
@@ -52,7 +54,7 @@ def variance(
     """
     result = Result.of(adata, key)
     ax = _bars(result, 100 * np.asarray(result.variance_ratio), BLUE, ax)
-    ax.set_xlabel("Variance added (%)")
+    ax.set_xlabel("Variance (%)" if result.method == "imported" else "Variance added (%)")
     return finish(ax, show, save)
 
 
@@ -86,13 +88,15 @@ def stability(
     ax = _bars(result, values, np.where(values >= STABLE, BLUE, GREY), ax)
     ax.axvline(STABLE, color="black", linestyle=":", linewidth=1)
     ax.set(xlim=(0, 1), xlabel="Stability (cosine between halves)")
+    ax.locator_params(axis="x", steps=[2.5, 5])
     return finish(ax, show, save)
 
 
 def _bars(result: Result, values: Any, colours: Any, ax: Axes | None) -> Axes:
     (ax,) = panels(1, 1, bars_size(len(values)), ax)
     ax.barh(range(len(values)), values, color=colours)
-    name_rows(ax, result.names)
+    name_rows(ax, labels := programme_labels(result.adata, result.key))
+    note_flags(ax, labels)
     return ax
 
 
