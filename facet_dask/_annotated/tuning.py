@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from facet_dask._annotated.columns import column
 from facet_dask._annotated.confounders import labels
 from facet_dask._annotated.request import Request
-from facet_dask._core.choosing import count_candidates, find_programmes
+from facet_dask._core.choosing import MAX_CANDIDATES, count_candidates, find_programmes
 from facet_dask._core.components import STABLE, pair_up
 from facet_dask._core.method import Method
 from facet_dask._core.noise import Evidence
@@ -34,6 +34,8 @@ from facet_dask.errors import FacetError, warn
 # The fewest genes that keep this share of the best held-out variance are recommended.
 _ENOUGH_VARIANCE = 0.98
 _USUAL_COUNTS = (5, 10, 15, 20, 30)
+_NEARBY = 2
+_PLANNED_COUNTS = _USUAL_COUNTS + (MAX_CANDIDATES,) * (2 * _NEARBY + 1)
 
 
 def compare_settings(adata: AnnData, options: Mapping[str, Any]) -> pd.DataFrame:
@@ -52,7 +54,8 @@ def compare_settings(adata: AnnData, options: Mapping[str, Any]) -> pd.DataFrame
         ]
         return [request.method({**options, **setting}) for setting in settings]
 
-    methods = methods_for([None] if options["n_comps"] is None else _values(options, "n_comps"))
+    is_open = options["n_comps"] is None
+    methods = methods_for([None] if is_open else _values(options, "n_comps"))
     generator = np.random.default_rng(methods[0].rng)
 
     def try_all(half: Half, other: Half) -> list[_Trial]:
@@ -67,10 +70,11 @@ def compare_settings(adata: AnnData, options: Mapping[str, Any]) -> pd.DataFrame
         folds=folds_of(adata, request, options["groupby"], generator),
         n_splits=options["n_splits"],
         rng=generator,
+        n_comps=_PLANNED_COUNTS * len(sizes) if is_open else [m.n_comps for m in methods],
     ) as split:
-        if options["n_comps"] is None:
+        if is_open:
             methods = methods_for(_counts_to_try(split.halves[0], split.halves[1], methods[0]))
-        pairs = split.map(try_all)
+        pairs = split.map(try_all, held_out=True)
     table = pd.DataFrame(
         _row(method, [(first[number], second[number]) for first, second in pairs])
         for number, method in enumerate(methods)
@@ -95,7 +99,8 @@ def _counts_to_try(half: Half, other: Half, method: Method) -> list[int]:
     candidates = replace(method, n_comps=count_candidates(whole, n_cells), route="gram")
     found = Evidence.of(find_programmes(whole, candidates, n_cells), n_cells).above_noise.sum()
     most = min(half.n_cells, other.n_cells, whole.n_genes + 1) - 1
-    return sorted({n for n in (*_USUAL_COUNTS, *range(found - 2, found + 3)) if 0 < n <= most})
+    nearby = range(found - _NEARBY, found + _NEARBY + 1)
+    return sorted({n for n in (*_USUAL_COUNTS, *nearby) if 0 < n <= most})
 
 
 def _row(method: Method, pairs: list[tuple[_Trial, _Trial]]) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -40,13 +40,27 @@ class Moments:
     def by_batch(self, folds: Sequence[int], n_batches: int) -> Moments:
         """Merge some folds, where the groups run through the batches of each fold in turn."""
         merged = [self[np.multiply(folds, n_batches) + b, :].pooled() for b in range(n_batches)]
-        return Moments(*map(np.concatenate, zip(*map(astuple, merged), strict=True)))
+        tables = (vars(batch).values() for batch in merged)
+        return Moments(*map(np.concatenate, zip(*tables, strict=True)))
 
     def variance(self) -> Floats:
         """Each gene's pooled variance within the groups, and exactly zero if it is constant."""
         freedom = max(self.n_cells.sum() - np.count_nonzero(self.n_cells), 1)
         variance = self.squares.sum(axis=0) / freedom
         return np.where(variance > (_CONSTANT * np.abs(self.mean).max(axis=0)) ** 2, variance, 0)
+
+
+@dataclass(frozen=True)
+class PooledBatches(Moments):
+    """The moments of many batches as one group, and each gene's variance within the batches."""
+
+    within: Floats
+
+    def __getitem__(self, index: tuple[slice | Indices | Mask, slice | Indices]) -> Moments:
+        return PooledBatches(**vars(super().__getitem__(index)), within=self.within[index[1]])
+
+    def variance(self) -> Floats:
+        return self.within
 
 
 def top(count: int, eligible: Mask, *scores: Floats) -> Indices:

@@ -5,12 +5,13 @@ from __future__ import annotations
 import os
 import uuid
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass, field
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field, replace
 
 from facet_dask._engine.checkpoint import Checkpoint
 from facet_dask._engine.graph import Tree, run_length
 from facet_dask._engine.job import Cells, Job
+from facet_dask._engine.memory import MemoryEstimate
 from facet_dask._engine.plan import Plan
 from facet_dask._engine.schedulers import Scheduler, Threads, Workers
 from facet_dask._engine.sweep import Partial, Sweep
@@ -35,10 +36,17 @@ class Engine:
     def driver_threads(self) -> int:
         return 1 if self.plan.client else self.plan.threads
 
-    def run(self, sweep: Sweep) -> Partial:
-        """One pass over the cells."""
+    def require(self, estimate: MemoryEstimate) -> None:
+        """Make room for a step whose size is known only now, at the cost of cache and threads."""
+        if (plan := self.plan.require(estimate)) is not self.plan:
+            self.scheduler.close()
+            self.job, self.plan = replace(self.job, token=uuid.uuid4().hex), plan  # A new cache.
+            self.scheduler = _scheduler(self.job, plan)
+
+    def run(self, sweep: Sweep, *, keep: bool = True) -> Partial:
+        """One pass over the cells. A checkpoint holds it, if it is small enough to `keep`."""
         self.genes_per_pass.append(sweep.n_genes)
-        if self.checkpoint and not sweep.per_cell:
+        if self.checkpoint and keep and not sweep.per_cell:
             return self.checkpoint.replay_or_run(sweep, lambda: self._compute(sweep))
         return self._compute(sweep)
 
@@ -46,7 +54,7 @@ class Engine:
         n_blocks, source = self.job.n_blocks, self.job.source
         run = run_length(n_blocks, source.n_values, sweep.nbytes)
         tree = Tree(n_blocks, run, 1 if source.resident else _BLOCKS_PER_OPENING)
-        with track(sweep.name, n_blocks) as advance:
+        with track(f"pass {len(self.genes_per_pass)}: {sweep.name}", n_blocks) as advance:
             partial = self.scheduler.compute(tree, sweep, advance)
         source.verify()  # A file that was replaced meanwhile gave some blocks of each version.
         return partial
@@ -58,16 +66,23 @@ def start_engine(
 ) -> Iterator[Engine]:
     """An engine whose caches and scratch files are gone on exit, however that comes."""
     with ExitStack() as stack:
+        stack.enter_context(track("computing"))
         stack.enter_context(kernel_scope())
         fingerprint = source.fingerprint() if checkpoint else None
         if checkpoint and not fingerprint:
             logger.info("No checkpoint is kept: the matrix is not read straight from a file.")
         rows = stack.enter_context(source.by_rows(plan.block_values, plan.threads))
         source.verify()
-        job, client = Job(uuid.uuid4().hex, rows, plan.edges, cells), plan.client
-        scheduler = (
-            Workers(job, plan.budget, client) if client else Threads(job, plan.budget, plan.threads)
-        )
-        stack.enter_context(closing(scheduler))
+        job = Job(uuid.uuid4().hex, rows, plan.edges, cells)
         saved = Checkpoint(checkpoint, job, fingerprint) if checkpoint and fingerprint else None
-        yield Engine(job, scheduler, saved, plan)
+        engine = Engine(job, _scheduler(job, plan), saved, plan)
+        try:
+            yield engine
+        finally:
+            engine.scheduler.close()
+
+
+def _scheduler(job: Job, plan: Plan) -> Scheduler:
+    if plan.client:
+        return Workers(job, plan.budget, plan.client)
+    return Threads(job, plan.budget, plan.threads)

@@ -8,8 +8,12 @@ from facet_dask._core.directions import HISTORY
 from facet_dask._core.method import Method
 from facet_dask._core.start import KRYLOV_PASSES
 from facet_dask._core.subsets import working_set_size
+from facet_dask._engine.design import Design
 from facet_dask._kernels.products import padded_width
 from facet_dask._options.table import MAX_DENSE_GENES
+
+#: The most sums of levels × genes that one pass gathers, if it takes every gene.
+SLAB_VALUES = 2**23
 
 
 @dataclass(frozen=True)
@@ -23,14 +27,24 @@ class MemoryEstimate:
     passes: str = ""
     once: bool = False  # With one pass, nothing is worth caching.
     per_term: int = 0  # What each column of the design adds to a buffer.
+    per_thread: int = 0  # What each thread needs of its own.
+    n_scores: int = 0  # For each cell.
 
     @classmethod
     def of_statistics(cls, n_columns: int, n_groups: int) -> MemoryEstimate:
-        return cls(partial=48 * n_columns * n_groups, driver=96 * n_columns * n_groups)
+        size = 48 * n_columns * n_groups
+        return cls(partial=size, driver=3 * size, per_thread=64 * n_columns)
+
+    @classmethod
+    def of_slabs(cls, n_values: int) -> MemoryEstimate:
+        """Sums of so many values in all, which are gathered for a slab of the genes at a time."""
+        size = 8 * min(n_values, SLAB_VALUES)
+        return cls(partial=size, driver=4 * size)
 
     @classmethod
     def of_scores(cls, n_cells: int, n_comps: int) -> MemoryEstimate:
-        return cls(driver=8 * n_cells * (n_comps + 2))
+        """The scores by block and in one piece, and a few numbers for each cell."""
+        return cls(driver=8 * n_cells * (n_comps + 4), n_scores=n_comps)
 
     @classmethod
     def of_gram(cls, n_genes: int, n_folds: int = 1) -> MemoryEstimate:
@@ -57,13 +71,22 @@ class MemoryEstimate:
             max(products, gram.partial), driver, True, route, "8 to 14", per_term=8 * n_genes
         )
 
-    def with_design(self, width: int) -> MemoryEstimate:
-        """Add DᵀM, its regression, and the arrays that inverting DᵀD takes."""
-        products = width * self.per_term
-        driver = self.driver + 2 * products + 64 * width**2
+    def with_design(self, design: Design) -> MemoryEstimate:
+        """Add DᵀM, its regression and their copies, and the arrays that inverting DᵀD takes."""
+        products = design.width * self.per_term
+        driver = self.driver + 5 * products + design.inverting_bytes
         return replace(self, partial=self.partial + products, driver=driver)
+
+    def beside(self, size: int) -> MemoryEstimate:
+        """With so many more bytes, which the driver keeps meanwhile."""
+        return replace(self, driver=self.driver + size)
 
     def __or__(self, other: MemoryEstimate) -> MemoryEstimate:
         """The needs of two stages, one after the other. The first describes the job."""
-        partial, driver = max(self.partial, other.partial), max(self.driver, other.driver)
-        return replace(self, partial=partial, driver=driver)
+        return replace(
+            self,
+            partial=max(self.partial, other.partial),
+            driver=max(self.driver, other.driver),
+            per_thread=max(self.per_thread, other.per_thread),
+            n_scores=max(self.n_scores, other.n_scores),
+        )

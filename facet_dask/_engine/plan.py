@@ -1,27 +1,24 @@
-"""Blocks, threads and caching for a job, from its shape and the machine.
+"""Threads and caching for a job, from its shape and the machine.
 
-Cores and memory decide how fast a job runs, never what it finds. The one exception is a limit
-so low that blocks must shrink, which changes the last digits.
+Cores and memory decide how fast a job runs, never what it finds. The limit bounds the peak of
+the whole process: the cache gives way to it first, then the threads, and then the job is refused.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from contextlib import suppress
 from contextvars import ContextVar
-from dataclasses import dataclass, field
-from pathlib import Path
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, NamedTuple
 
 import dask
-import psutil
 from dask.system import CPU_COUNT
 from dask.utils import parse_bytes
 
 from facet_dask._core.types import Indices
 from facet_dask._engine.cache import CacheBudget
 from facet_dask._engine.graph import run_length
+from facet_dask._engine.machine import cgroup_limits, default_limit, held_bytes
 from facet_dask._engine.memory import MemoryEstimate
 from facet_dask._engine.schedulers import active_client, check_workers, wait_for_workers
 from facet_dask._options.table import Resources
@@ -33,12 +30,18 @@ if TYPE_CHECKING:
     from distributed import Client
 
 MAX_FEATURES = 10_000_000
-_SMALLEST_BLOCK = 2**13
+#: Kept free for what no step counts: compiling the kernels, later imports, and writing the result.
+RESERVE = 150_000_000
 # Counts are read back only twice, and the system's file cache serves scratch space nearly as
 # fast as memory. So memory stays flat at little cost.
 _COUNTS_IN_MEMORY = 256e6
 # Dask starts to spill at 60% of a worker's limit.
 _WORKER_SHARE = 0.5
+# A step that grows a little then leaves the cache as it is.
+_CACHE_SHARE = 0.8
+_FEWER = (
+    "Or use fewer genes (`n_top_genes`), components, or levels of `batch_key` and `covariates`."
+)
 
 # Set by a batch, whose jobs run side by side. Dask's settings are shared by all threads.
 thread_share: ContextVar[int | None] = ContextVar("thread_share", default=None)
@@ -52,51 +55,98 @@ class Plan:
     block_values: int
     edges: Indices = field(repr=False)
     threads: int
-    n_workers: int
-    limit: int
     working_memory: int
-    counts_bytes: int
     budget: CacheBudget
     client: Client | None = field(repr=False)
     room: _Room = field(repr=False)
+    reading: _Reading = field(repr=False)
 
-    def require(self, estimate: MemoryEstimate) -> None:
-        """Refuse a step that has turned out larger than was planned, and cannot fit."""
-        needed = estimate.driver + estimate.partial
-        _require(needed, self.room.driver_limit, "on the driver" if self.client else "of memory")
-        _require(estimate.partial, self.limit, "on each worker")
+    def require(self, estimate: MemoryEstimate) -> Plan:
+        """The plan for a step whose size is known only now: this one, if it leaves enough room."""
+        threads, working = _most_threads(estimate, self.reading, self.room, self.threads)
+        free = self.room.free_beside(working)
+        if self.budget.counts + self.budget.prepared <= free and threads == self.threads:
+            return self
+        budget = _cache_budget(estimate, self.reading, self.room, working)
+        budget = budget if self.budget != CacheBudget() else self.budget
+        return replace(self, threads=threads, working_memory=working, budget=budget)
 
     def describe(self) -> dict[str, str]:
-        in_memory = min(self.counts_bytes, self.budget.counts)
-        on_disk = min(self.counts_bytes - in_memory, self.budget.scratch)
+        counts_bytes = self.reading.counts_bytes
+        in_memory = min(counts_bytes, self.budget.counts)
+        on_disk = min(counts_bytes - in_memory, self.budget.scratch)
         tiers = {
             "memory": in_memory,
             "scratch space": on_disk,
-            "reading again": self.counts_bytes - in_memory - on_disk,
+            "reading again": counts_bytes - in_memory - on_disk,
         }
-        workers = f"{self.n_workers} workers x " if self.client else ""
+        workers = f"{self.room.n_workers} workers x " if self.client else ""
         return {
             "route": self.estimate.route,
             "passes": self.estimate.passes,
             "blocks": f"{len(self.edges) - 1:,}",
             "threads": f"{workers}{self.threads}",
-            "memory limit": format_size(self.limit),
-            "working memory": format_size(self.working_memory),
+            "memory limit": format_size(self.room.each.limit),
+            "held already": format_size(self.room.each.held),
+            "working memory": format_size(self.working_memory + RESERVE),
             "caching": ", ".join(name for name, size in tiers.items() if size) or "none needed",
             "cache in memory": f"up to {format_size(in_memory + self.budget.prepared)}",
             "scratch space": f"up to {format_size(on_disk)}",
         }
 
 
+class Allowance(NamedTuple):
+    """One process's limit, and what it holds before the work starts."""
+
+    limit: int
+    held: int
+    where: str = "of memory"
+
+    @classmethod
+    def here(cls, requested: str | float | None) -> Allowance:
+        limit = memory_limit(requested)
+        return cls(limit, held_bytes(limit))
+
+    @property
+    def free(self) -> int:
+        return self.limit - self.held - RESERVE
+
+    def require(self, needed: int, advice: str = _FEWER) -> None:
+        if needed > self.free:
+            raise MemoryLimitError(
+                f"This job needs about {format_size(self.held + RESERVE + needed)} {self.where}, "
+                f"with the {format_size(self.held)} that the process holds already, and the limit "
+                f"is {format_size(self.limit)}. Raise `memory_limit`. {advice}".strip()
+            )
+
+    def threads(self, each: int, besides: int = 0) -> int:
+        """How many local threads can take so many bytes each. There is always one."""
+        return max(min((self.free - besides) // max(each, 1), local_threads()), 1)
+
+
 class _Room(NamedTuple):
     """The processes that read the blocks: this one, or each of a client's workers."""
 
     n_workers: int
-    threads: Sequence[int]  # The counts to try, in order.
-    limit: int
-    driver_limit: int
-    resident: int = 0
-    solver: int = 0  # The driver's needs, if it is the same process.
+    threads: int
+    each: Allowance
+    driver: Allowance | None = None  # If it is another process.
+
+    def free_beside(self, working: int) -> int:
+        """The memory that is left for the cache."""
+        unspilled = self.each.limit * _WORKER_SHARE if self.driver else math.inf
+        return max(int(min(self.each.free, unspilled)) - working, 0)
+
+
+class _Reading(NamedTuple):
+    """What a plan needs to know of the source."""
+
+    n_blocks: int
+    n_values: int
+    is_dense: bool
+    per_thread: int
+    counts_bytes: int  # For each process to cache.
+    advice: str
 
 
 def make_plan(source: Source, estimate: MemoryEstimate, resources: Resources) -> Plan:
@@ -107,72 +157,90 @@ def make_plan(source: Source, estimate: MemoryEstimate, resources: Resources) ->
             "Cells must be its rows."
         )
     client = _usable_client(source, resources.client)
-    room = _room(estimate, resources.memory_limit, client)
-    values = block_values(source.shape[1])
-    while True:
-        edges = source.edges(values)
-        threads, working = _most_threads(source, values, len(edges) - 1, estimate, room)
-        if working <= room.limit or values <= _SMALLEST_BLOCK:
-            break
-        values //= 2
-    advice = source.memory_advice if 2 * source.reading_bytes(values) > working else ""
-    _require(working, room.limit, "on each worker" if client else "of memory", advice)
-
-    free = int(room.limit * (_WORKER_SHARE if client else 0.9)) - room.resident - working
-    counts_bytes = 0 if source.resident or estimate.once else source.n_values * 6 // room.n_workers
+    room, values = _room(resources.memory_limit, client), block_values(source.shape[1])
+    edges = source.edges(values)
+    is_cached = not (source.resident or estimate.once)
+    reading = _Reading(
+        n_blocks=len(edges) - 1,
+        n_values=source.n_values,
+        is_dense=2 * source.n_values > math.prod(source.shape),
+        per_thread=source.reading_bytes(values),
+        counts_bytes=is_cached * source.n_values * 6 // room.n_workers,
+        advice=source.memory_advice,
+    )
+    threads, working = _most_threads(estimate, reading, room, room.threads)
     return Plan(
         estimate=estimate,
         block_values=values,
         edges=edges,
         threads=threads,
-        n_workers=room.n_workers,
-        limit=room.limit,
         working_memory=working,
-        counts_bytes=counts_bytes,
-        budget=_cache_budget(max(free, 0), counts_bytes, streams=estimate.streams),
+        budget=_cache_budget(estimate, reading, room, working),
         client=client,
         room=room,
+        reading=reading,
     )
 
 
-def _room(estimate: MemoryEstimate, requested: str | float | None, client: Client | None) -> _Room:
-    limit = memory_limit(requested)
+def _room(requested: str | float | None, client: Client | None) -> _Room:
+    here = Allowance.here(requested)
     if client is None:
-        resident = psutil.Process().memory_info().rss
-        return _Room(1, range(local_threads(), 0, -1), limit, limit, resident, estimate.driver)
-    _require(estimate.driver + estimate.partial, limit, "on the driver")
+        return _Room(1, local_threads(), here)
     workers = wait_for_workers(client).values()
     check_workers(client)
-    theirs = min(worker["memory_limit"] or limit for worker in workers)
-    threads = max(worker["nthreads"] for worker in workers)
+    theirs = min(worker["memory_limit"] or here.limit for worker in workers)
+    # What a worker holds for Dask, it can spill.
+    held = max(w["metrics"]["memory"] - w["metrics"]["managed_bytes"] for w in workers)
+    limit = theirs if requested is None else min(theirs, here.limit)
     return _Room(
-        len(workers), [threads], theirs if requested is None else min(theirs, limit), limit
+        len(workers),
+        max(worker["nthreads"] for worker in workers),
+        Allowance(limit, max(held, 0), "on each worker"),
+        here._replace(where="on the driver"),
     )
 
 
 def _most_threads(
-    source: Source, values: int, n_blocks: int, estimate: MemoryEstimate, room: _Room
+    estimate: MemoryEstimate, reading: _Reading, room: _Room, most: int
 ) -> tuple[int, int]:
-    """The most threads that fit, or else the fewest, and the memory that they work in."""
-    reading = source.reading_bytes(values)
-    n_runs = -(-n_blocks // run_length(n_blocks, source.n_values, estimate.partial))
-    for threads in room.threads:
-        # A task holds one buffer for each level of its subtree that is still open.
-        depth = 1 + math.log2(max(n_runs / (threads * room.n_workers), 1))
-        buffers = min(n_runs, math.ceil(threads * depth))
-        working = room.solver + min(threads, n_blocks) * reading + buffers * estimate.partial
-        # Threads give way to what the process already holds, unless that is past the limit.
-        if working + room.resident * (room.resident < room.limit) <= room.limit:
+    """The most threads that fit, and the memory that they work in. A worker's are not ours."""
+    if room.driver:
+        room.driver.require(estimate.driver + 2 * estimate.partial)
+    n_runs = _count_runs(reading, estimate.partial)
+    for threads in [most] if room.driver else range(most, 0, -1):
+        # A task holds one buffer for each level of its subtree that is still open, and BLAS
+        # takes one more for a dense block.
+        depth = 1 + math.ceil(math.log2(max(n_runs / (threads * room.n_workers), 1)))
+        buffers = min(n_runs, threads * depth) + min(n_runs, threads) * reading.is_dense
+        working = (
+            (0 if room.driver else estimate.driver)
+            + min(threads, reading.n_blocks) * reading.per_thread
+            + threads * estimate.per_thread
+            + buffers * estimate.partial
+        )
+        if working <= room.each.free:
             break
+    is_reading = reading.advice and 2 * reading.per_thread > working
+    room.each.require(working, reading.advice if is_reading else _FEWER)
     return threads, working
 
 
-def _cache_budget(free: int, counts_bytes: int, *, streams: bool) -> CacheBudget:
+def _count_runs(reading: _Reading, partial: int) -> int:
+    """The most buffers that a pass fills. Its tree halves the blocks down to runs."""
+    length = run_length(reading.n_blocks, reading.n_values, partial)
+    levels = math.ceil(math.log2(max(reading.n_blocks / length, 1)))
+    return max(min(2**levels, reading.n_blocks), 1)
+
+
+def _cache_budget(
+    estimate: MemoryEstimate, reading: _Reading, room: _Room, working: int
+) -> CacheBudget:
+    free, counts_bytes = int(_CACHE_SHARE * room.free_beside(working)), reading.counts_bytes
     # Wide values, or an uneven share of the blocks, can take up to twice the estimate.
     scratch, in_memory = min(scratch_room(), 2 * counts_bytes), min(free, 4 * counts_bytes)
     if scratch >= counts_bytes:
         in_memory = min(in_memory, int(_COUNTS_IN_MEMORY))
-    return CacheBudget(in_memory, (free - in_memory) * streams, scratch)
+    return CacheBudget(in_memory, (free - in_memory) * estimate.streams, scratch)
 
 
 def local_threads() -> int:
@@ -181,10 +249,9 @@ def local_threads() -> int:
 
 
 def memory_limit(requested: str | float | None) -> int:
-    """The limit in bytes: by default what is free, within any cgroup's limit."""
+    """The limit in bytes: as requested, or else the default, within any cgroup's limit."""
     if requested is None:
-        free = psutil.Process().memory_info().rss + psutil.virtual_memory().available
-        return int(0.8 * min([free, *cgroup_limits()]))
+        return default_limit()
     try:
         limit = int(parse_bytes(requested))
     except (ValueError, TypeError, AttributeError, OverflowError):
@@ -192,23 +259,6 @@ def memory_limit(requested: str | float | None) -> int:
     if limit <= 0:
         raise FacetError(f"`memory_limit` must be a size such as '4GB', not {requested!r}.")
     return min([limit, *cgroup_limits()])
-
-
-def cgroup_limits(root: Path = Path("/")) -> list[int]:
-    """The memory limits of this process's control groups and their parents, as SLURM sets them."""
-    limits = []
-    with suppress(OSError):
-        for line in (root / "proc/self/cgroup").read_text().splitlines():
-            _, controllers, name = line.split(":", 2)
-            if controllers not in {"", "memory"}:
-                continue
-            file = "memory.limit_in_bytes" if controllers else "memory.max"
-            for group in (Path(name.lstrip("/")), *Path(name.lstrip("/")).parents):
-                with suppress(OSError, ValueError):  # No such file, or "max".
-                    limits.append(
-                        int((root / "sys/fs/cgroup" / controllers / group / file).read_text())
-                    )
-    return limits
 
 
 def format_size(size: float) -> str:
@@ -225,12 +275,3 @@ def _usable_client(source: Source, client: Client | None) -> Client | None:
         )
         return None
     return client
-
-
-def _require(needed: int, limit: int, where: str, advice: str = "") -> None:
-    if needed > limit:
-        raise MemoryLimitError(
-            f"This job needs about {format_size(needed)} {where}, and the limit is "
-            f"{format_size(limit)}. Raise `memory_limit`, or use fewer genes (`n_top_genes`), "
-            f"components, or levels of `batch_key` and `covariates`. {advice}".strip()
-        )

@@ -24,10 +24,9 @@ def _strips(size: int) -> list[slice]:
 
 
 def centred(
-    lower: Floats, design: Floats, inverse: Floats, n_cells: int, dtype: DTypeLike
+    lower: Floats, design: Floats, regression: Floats, n_cells: int, dtype: DTypeLike
 ) -> NDArray[Any]:
-    """The lower triangle of Σ, from that of MᵀM, which is overwritten."""
-    regression = inverse @ design
+    """The lower triangle of Σ, from that of MᵀM, which is overwritten, DᵀM and (DᵀD)⁺DᵀM."""
     out = lower if lower.dtype == dtype else np.empty(lower.shape, dtype)
     for strip in _strips(len(lower)):
         rows = lower[strip, : strip.stop]

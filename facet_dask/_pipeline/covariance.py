@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import dataclass, replace
 from itertools import product
 
@@ -10,8 +11,10 @@ import numpy as np
 
 from facet_dask._core.covariance import DenseCovariance, rounding_noise
 from facet_dask._core.types import Floats, Indices
+from facet_dask._engine.design import InverseGram
 from facet_dask._engine.engine import Engine
-from facet_dask._engine.sweep import Partial
+from facet_dask._engine.job import BlockView
+from facet_dask._engine.sweep import Partial, Sweep
 from facet_dask._kernels.expression import Transform
 from facet_dask._kernels.gram import centred, from_triangle
 from facet_dask._kernels.products import pad
@@ -30,7 +33,7 @@ class StreamedCovariance:
     transform: Transform
     detected: Floats
     n_cells: int
-    inverse_design: Floats
+    inverse_design: InverseGram
     design_products: Floats | None = None
     variances: Floats | None = None
     tracks_depth: bool = False
@@ -98,19 +101,38 @@ class StreamedCovariance:
         depth = _depth(sums, self.inverse_design, self.n_cells)[places]
         if self.design_products is None:
             self._learn(sums["design"][:, places], sums["gram"].diagonal()[places], depth)
-        arrays = sums["gram"], sums["design"], self.inverse_design
+        arrays = sums["gram"], sums["design"], self.inverse_design @ sums["design"]
         lower = centred(*arrays, self.n_cells, self.transform.dtype)
         return replace(from_triangle(lower, places, self.engine.driver_threads), depth=depth)
 
-    def fold_grams(self, n_folds: int) -> FoldGrams:
-        """MᵀM and DᵀM for each fold, in one pass."""
+    def fold_grams(self, n_folds: int, among: tuple[int, ...] | None = None) -> FoldGrams:
+        """MᵀM and DᵀM for each fold, in one pass. It may take the cells of only some folds."""
         densest_first = np.argsort(-self.detected, kind="stable")
         transform, n_terms = self.transform.restrict(densest_first), len(self.inverse_design)
-        sums = self.engine.run(
-            GramSweep(transform, n_terms, n_folds, tracks_depth=self.tracks_depth)
-        )
+        sweep = GramSweep(transform, n_terms, n_folds, tracks_depth=self.tracks_depth)
+        sums = self.engine.run(sweep if among is None else _AmongFolds(sweep, among))
         sums["gram"] = sums["gram"][:, :, : self.n_genes]
         return FoldGrams(self, sums, np.argsort(densest_first))
+
+    def among(self, folds: tuple[int, ...]) -> DenseCovariance:
+        """Σ in the cells of some folds, from a pass of its own."""
+        grams = self.fold_grams(1, folds)
+        sums = {name: one for name, (one,) in grams.sums.items()}
+        return self.from_sums(sums, self.cells_of(folds), grams.places)
+
+    def cells_of(self, folds: Sequence[int]) -> Indices:
+        cells, n_rows = self.engine.job.cells, self.engine.job.source.shape[0]
+        assert cells.folds is not None
+        members = cells.chosen(0, n_rows)
+        return members[np.isin(cells.folds[members], folds)]
+
+    def from_sums(self, sums: Partial, cells: Indices, places: Indices) -> DenseCovariance:
+        """Σ of the genes at some places in the sums over some cells, which are overwritten."""
+        inverse, design = self.engine.job.cells.design.inverse_gram(cells), sums["design"]
+        lower = centred(sums["gram"], design, inverse @ design, len(cells), self.transform.dtype)
+        return replace(
+            from_triangle(lower, places), depth=_depth(sums, inverse, len(cells))[places]
+        )
 
     def _learn(self, design_products: Floats, squares: Floats, depth: Floats) -> None:
         self.design_products, self.depth = design_products, depth
@@ -126,26 +148,34 @@ class FoldGrams:
     sums: Partial  # As `GramSweep` gathers them.
     places: Indices  # Where each gene is in these sums.
 
-    def cells_of(self, folds: Sequence[int]) -> Indices:
-        cells, n_rows = self.whole.engine.job.cells, self.whole.engine.job.source.shape[0]
-        assert cells.folds is not None
-        members = cells.chosen(0, n_rows)
-        return members[np.isin(cells.folds[members], folds)]
-
     def covariance(self, folds: Sequence[int], genes: Indices) -> DenseCovariance:
         sums = {name: np.zeros(by_fold.shape[1:]) for name, by_fold in self.sums.items()}
         for name, fold in product(sums, folds):
             sums[name] += self.sums[name][fold]
-        members, places = self.cells_of(folds), self.places[genes]
-        inverse, dtype = (
-            self.whole.engine.job.cells.design.inverse_gram(members),
-            self.whole.transform.dtype,
-        )
-        lower = centred(sums["gram"], sums["design"], inverse, len(members), dtype)
-        return replace(
-            from_triangle(lower, places), depth=_depth(sums, inverse, len(members))[places]
-        )
+        return self.whole.from_sums(sums, self.whole.cells_of(folds), self.places[genes])
 
 
-def _depth(sums: Partial, inverse: Floats, n_cells: int) -> Floats:
+@dataclass(frozen=True, eq=False)
+class _AmongFolds(Sweep):
+    """Another sweep, over the cells of some folds."""
+
+    name = GramSweep.name
+    inner: Sweep
+    folds: tuple[int, ...]
+
+    @property
+    def n_genes(self) -> int:
+        return self.inner.n_genes
+
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        return self.inner.shapes()
+
+    def add(self, partial: Partial, view: BlockView) -> None:
+        if kept := [rows for fold, rows in view.folds() if fold in self.folds]:
+            narrowed = copy(view)
+            narrowed.rows = np.sort(np.concatenate(kept))
+            self.inner.add(partial, narrowed)
+
+
+def _depth(sums: Partial, inverse: InverseGram, n_cells: int) -> Floats:
     return depth_factor(sums["depth"], sums["depth_terms"], sums["design"], inverse, n_cells)

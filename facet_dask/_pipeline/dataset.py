@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
@@ -19,6 +19,9 @@ from facet_dask._options.table import Resources
 from facet_dask._sources.source import Source
 from facet_dask.errors import FacetError
 
+# The most moments of batches × genes that the statistics pass gathers.
+_MOST_MOMENTS = 2**21
+
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
@@ -32,6 +35,8 @@ class Dataset:
     gene_names: pd.Index | None = None
     #: The genes to take if the values turn out to be scaled, and so cannot be ranked.
     marked: Mask | None = None
+    #: Whether the variance within batches is all that gene selection needs to know of them.
+    may_pool_batches: bool = False
 
     @classmethod
     def whole(cls, source: Source, cells: Cells | None = None) -> Dataset:
@@ -56,10 +61,28 @@ class Dataset:
     def n_candidates(self) -> int:
         return int((self.eligible | self.forced).sum())
 
+    @property
+    def pools_batches(self) -> bool:
+        """Whether there are too many batches to keep the moments of each for every gene."""
+        are_many = self.cells.n_batches > 1 and self.cells.n_groups * self.shape[1] > _MOST_MOMENTS
+        return are_many and self.may_pool_batches
+
+    @property
+    def grouped_cells(self) -> Cells:
+        """The cells, in the groups whose moments are gathered."""
+        return replace(self.cells, batches=None, n_batches=1) if self.pools_batches else self.cells
+
     def whole_job(self, steps: MemoryEstimate) -> MemoryEstimate:
-        """The memory of the statistics pass, and of some `steps` that follow it."""
-        statistics = MemoryEstimate.of_statistics(self.shape[1], self.cells.n_groups)
-        return steps.with_design(self.cells.design.width) | statistics
+        """The memory of the statistics, and of some `steps` that follow while they are kept."""
+        (n_rows, n_columns), cells = self.shape, self.cells
+        statistics = MemoryEstimate.of_statistics(n_columns, self.grouped_cells.n_groups)
+        loadings = 12 * n_columns * steps.n_scores
+        offsets = n_rows * (4 * steps.n_scores + 48) * (cells.batches is not None)
+        job = steps.with_design(cells.design).beside(statistics.partial + loadings + offsets)
+        if self.pools_batches:
+            slabs = MemoryEstimate.of_slabs(cells.n_folds * cells.design.width * n_columns)
+            job = replace(job, once=False) | slabs.beside(statistics.partial)
+        return job | statistics
 
     @contextmanager
     def engine(self, estimate: MemoryEstimate, resources: Resources) -> Iterator[Engine]:
@@ -68,7 +91,8 @@ class Dataset:
             raise FacetError(f"The matrix is empty: its shape is {self.source.shape}.")
         try:
             plan = make_plan(self.source, estimate, resources)
-            with start_engine(self.source, self.cells, plan, resources.checkpoint) as engine:
+            cells = self.grouped_cells
+            with start_engine(self.source, cells, plan, resources.checkpoint) as engine:
                 yield engine
         except NonFiniteError as error:
             if self.cell_names is None or self.gene_names is None:

@@ -2,22 +2,30 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import gammaln
 
-from facet_dask._core.membership import Products
-from facet_dask._core.types import Floats
+from facet_dask._core.membership import Products, is_considerable, upper_tail
+from facet_dask._core.types import Floats, Indices, Mask
+from facet_dask._engine.design import InverseGram
+from facet_dask._engine.engine import Engine
 from facet_dask._engine.job import BlockView
+from facet_dask._engine.memory import SLAB_VALUES, MemoryEstimate
 from facet_dask._engine.sweep import Partial, Sweep
 from facet_dask._kernels import products
 from facet_dask._kernels.expression import Transform
 from facet_dask._pipeline.depth import N_DEPTH_TERMS, depth_terms
+from facet_dask._pipeline.levels import sums_by_slab
 
 _CELLS_AT_ONCE = 2**15
+# The arrays of genes × programmes that testing holds at once.
+_TESTING_ARRAYS = 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +42,18 @@ class MemberSweep(Sweep):
     def n_genes(self) -> int:
         return self.expressed.n_columns
 
+    @property
+    def _takes_slabs(self) -> bool:
+        """Whether Dᵀy is too large for this pass, and so has passes of its own."""
+        return self.n_terms * self.n_genes > SLAB_VALUES
+
+    @property
+    def estimate(self) -> MemoryEstimate:
+        testing = 8 * _TESTING_ARRAYS * self.n_genes * self.weights.shape[1]
+        own = MemoryEstimate(self.nbytes, 5 * self.nbytes + testing, once=not self._takes_slabs)
+        slabs = MemoryEstimate.of_slabs(self.n_terms * self.n_genes)
+        return own | slabs.beside(2 * self.nbytes)
+
     def shapes(self) -> dict[str, tuple[int, ...]]:
         n_own, width = len(self.weights), self.weights.shape[1] + N_DEPTH_TERMS
         shapes: dict[str, tuple[int, ...]] = {
@@ -43,6 +63,8 @@ class MemberSweep(Sweep):
         for name, count in (("y", self.n_genes), ("b", n_own)):
             shapes[f"{name}P"] = count, products.padded_width(width)
             shapes[f"D{name}"], shapes[f"{name} powers"] = (self.n_terms, count), (count, 3)
+        if self._takes_slabs:
+            del shapes["Dy"]
         return shapes
 
     @cached_property
@@ -57,13 +79,14 @@ class MemberSweep(Sweep):
         partial["terms"] += np.vstack([design.T @ terms, terms.T @ terms])
         for name, block in (("y", y), ("b", b)):
             products.add_transposed(block, products.pad(terms), partial[f"{name}P"])
-            products.add_design_products(block, design, partial[f"D{name}"])
+            if f"D{name}" in partial:
+                products.add_design_products(block, design, partial[f"D{name}"])
             products.add_powers(block.indices, block.values, partial[f"{name} powers"])
         products.add_paired_products(y, self.own.genes, b, partial["yb"])
 
-    def finish(self, sums: Partial, inverse: Floats, n_cells: int) -> tuple[Products, Floats]:
-        """What is left once the design and depth are regressed out, and each gene's skewness."""
-        count, genes = self.weights.shape[1], self.own.genes
+    def measure(self, engine: Engine, inverse: InverseGram, n_cells: int) -> MemberEvidence:
+        """What is left once the design and depth are regressed out."""
+        sums, count, genes = engine.run(self), self.weights.shape[1], self.own.genes
         with_design, own = np.split(sums["terms"], [self.n_terms])
         predicted = inverse @ with_design
         own = own - with_design.T @ predicted
@@ -73,17 +96,25 @@ class MemberSweep(Sweep):
         depth = np.linalg.pinv(own[count:, count:] / np.outer(scale, scale), 1e-10) / np.outer(
             scale, scale
         )
-        y, b = (sums[f"{n}P"][:, : len(own)] - sums[f"D{n}"].T @ predicted for n in "yb")
+        y, b = sums["yP"][:, : len(own)], sums["bP"][:, : len(own)] - sums["Db"].T @ predicted
+        (detected, squares, cubes), regression = sums["y powers"].T, inverse @ sums["Db"]
+        bb = sums["b powers"][:, 1] - np.einsum("tg,tg->g", regression, sums["Db"])
+        total, yy, yb = np.zeros(self.n_genes), squares.copy(), sums["yb"]
+        for slab, by_design in self._design_products(engine, sums):
+            total[slab] = by_design[0]
+            y[slab] -= by_design.T @ predicted
+            yy[slab] -= np.einsum("tg,tg->g", inverse @ by_design, by_design)
+            inside = np.flatnonzero((slab.start <= genes) & (genes < slab.stop))
+            paired = by_design[:, genes[inside] - slab.start], regression[:, inside]
+            yb[inside] -= np.einsum("tg,tg->g", *paired)
 
         def with_activity(rows: Floats) -> Floats:
             return rows[:, :count] - rows[:, count:] @ depth @ own[count:, :count]
 
-        def paired(raw: Floats, left: Floats, right: Floats, *by_design: Floats) -> Floats:
-            by_depth = (left[:, count:] @ depth * right[:, count:]).sum(axis=1)
-            return raw - by_depth - (inverse @ by_design[0] * by_design[1]).sum(axis=0)
+        def by_depth(left: Floats, right: Floats) -> Floats:
+            return (left[:, count:] @ depth * right[:, count:]).sum(axis=1)
 
-        (_, squares, cubes), total = sums["y powers"].T, sums["Dy"][0]
-        yy = paired(squares, y, y, sums["Dy"], sums["Dy"])
+        yy -= by_depth(y, y)
         found = Products(
             aa=with_activity(own[:count]),
             ya=with_activity(y),
@@ -91,14 +122,66 @@ class MemberSweep(Sweep):
             own_genes=genes,
             weights=self.weights,
             ba=with_activity(b),
-            bb=paired(sums["b powers"][:, 1], b, b, sums["Db"], sums["Db"]),
-            yb=paired(sums["yb"], y[genes], b, sums["Dy"][:, genes], sums["Db"]),
+            bb=bb - by_depth(b, b),
+            yb=yb - by_depth(y[genes], b),
             freedom=max(n_cells - self.n_terms - len(own), 1),
         )
-        return found, _skewness(total, squares, cubes, n_cells)
+        return MemberEvidence(found, _skewness(total, squares, cubes, n_cells), detected, n_cells)
+
+    def _design_products(self, engine: Engine, sums: Partial) -> Iterable[tuple[slice, Floats]]:
+        """Dᵀy, for a slab of the genes at a time."""
+        if not self._takes_slabs:
+            return [(slice(0, self.n_genes), sums["Dy"])]
+        return ((slab, found["design"][0]) for slab, found in sums_by_slab(engine, self.expressed))
 
 
-def skewness_of_unique_parts(activity: NDArray[Any], products: Floats) -> Floats:
+@dataclass(frozen=True)
+class MemberEvidence:
+    """The products, and the skewness of each gene and the number of cells that have it."""
+
+    products: Products
+    skewness: Floats
+    detected: Floats
+    n_cells: int
+
+    def test(self, activity: NDArray[Any], tested: Mask, *, signed: bool) -> MemberTests:
+        """Some genes against every programme. If those are `signed`, members have either sign."""
+        from scipy.stats import false_discovery_control  # Slow to import.
+
+        effects, t = self.products.regress()
+        signs, fdr = np.sign(t) if signed else np.ones(t.shape), np.ones(t.shape)
+        skewness = np.outer(self.skewness, _skewness_of_unique_parts(activity, self.products.aa))
+        tails = upper_tail((signs * t)[tested], (signs * skewness)[tested] / np.sqrt(self.n_cells))
+        tails = np.maximum(tails, self._least_p_values()[tested, None])
+        p_values = np.minimum(tails * (1 + signed), 1)
+        fdr[tested] = false_discovery_control(p_values.ravel()).reshape(p_values.shape)
+        return MemberTests(effects, t, fdr, signs)
+
+    def _least_p_values(self) -> Floats:
+        """The chance that the few cells that have a gene are any given ones."""
+        n, k = self.n_cells, self.detected
+        chance = np.exp(gammaln(k + 1) + gammaln(n - k + 1) - gammaln(n + 1))
+        return np.where(2 * k < n, chance, 0)
+
+
+@dataclass(frozen=True)
+class MemberTests:
+    """Arrays of genes × programmes."""
+
+    effects: Floats
+    t: Floats
+    fdr: Floats
+    signs: Floats
+
+    def members(self, max_fdr: float, min_effect: float) -> tuple[Indices, Indices]:
+        """Genes and their programmes: by programme, and then from the strongest down."""
+        passed = is_considerable(self.signs * self.effects, self.fdr <= max_fdr, min_effect)
+        genes, programmes = np.nonzero(passed)
+        order = np.lexsort((-np.abs(self.t[genes, programmes]), programmes))
+        return genes[order], programmes[order]
+
+
+def _skewness_of_unique_parts(activity: NDArray[Any], products: Floats) -> Floats:
     """Of what each programme's activity has beyond the others', which is what its t rests on."""
     mean, unique = activity.mean(axis=0, dtype=np.float64), np.linalg.pinv(products, 1e-10)
     sums = np.zeros((3, activity.shape[1]))

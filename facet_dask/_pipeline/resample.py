@@ -1,19 +1,24 @@
-"""Refits on disjoint halves of the cells, from Gram matrices gathered by fold in one pass."""
+"""Refits on disjoint halves of the cells, from Gram matrices.
+
+One pass gathers them by fold, for every gene that any half selects. Where those sums would be too
+large, each half has a pass of its own. That depends on the data alone, never on the memory.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+import math
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import dataclass, field, replace
 from itertools import combinations
 from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from facet_dask._core.choosing import find_programmes
+from facet_dask._core.choosing import MAX_CANDIDATES, find_programmes
 from facet_dask._core.components import added_variance
 from facet_dask._core.covariance import DenseCovariance
 from facet_dask._core.geometry import Vectors
@@ -21,21 +26,27 @@ from facet_dask._core.method import Method
 from facet_dask._core.noise import Evidence
 from facet_dask._core.types import Floats, Indices, Mask
 from facet_dask._engine.memory import MemoryEstimate
-from facet_dask._engine.plan import local_threads
+from facet_dask._engine.plan import Allowance, make_plan
+from facet_dask._kernels.compile import kernel_scope
 from facet_dask._options.table import MAX_DENSE_GENES, Resources
-from facet_dask._pipeline.covariance import FoldGrams
+from facet_dask._pipeline.covariance import FoldGrams, StreamedCovariance
 from facet_dask._pipeline.dataset import Dataset
-from facet_dask._pipeline.prepare import expected_genes, prepare
+from facet_dask._pipeline.levels import within_batches
+from facet_dask._pipeline.prepare import Prepared, expected_genes, prepare
 from facet_dask._pipeline.statistics import Preprocessing, Statistics
 from facet_dask._process.progress import track
 from facet_dask.errors import FacetError, warn
 
 _T = TypeVar("_T")
-_FOLDS = 8
+_FOLDS, _USUAL_REFITS = 8, 20
 _LOPSIDED = 0.9
 _MIN_STRIPES_PER_FOLD = 64
 # A refit is compared with others at two or three digits.
 _REFIT_TOL = 1e-4
+# Sums by fold are kept for at most this multiple of a half's genes, and this many values.
+_WIDEST_UNION, _MOST_FOLD_VALUES = 1.75, 2**26
+_SMALL_UNION = 1_000
+_THREAD_BYTES = 10_000_000  # Its stack, and what BLAS and the allocator keep for it.
 
 
 def striped_folds(data: Dataset, rng: np.random.Generator) -> NDArray[Any]:
@@ -73,23 +84,39 @@ def grouped_folds(data: Dataset, groups: NDArray[Any]) -> NDArray[Any]:
 
 @dataclass(frozen=True)
 class Half:
-    """Some folds, and the genes that they select, as positions among those of `sums`."""
+    """Some folds, and the genes that they select, as positions among those of `whole`."""
 
-    sums: FoldGrams
+    whole: StreamedCovariance
+    sums: FoldGrams | None
     folds: tuple[int, ...]
     genes: Indices
     rescale: Floats
+    gathered: Mapping[tuple[int, ...], DenseCovariance] = field(default_factory=dict)
 
     def covariance(self, folds: tuple[int, ...] | None = None) -> DenseCovariance:
         """Of this half's genes on its own scale: in its cells, or in those of other folds."""
-        found = self.sums.covariance(folds or self.folds, self.genes)
+        folds = folds or self.folds
+        if folds in self.gathered:
+            return self.gathered[folds]
+        found = (
+            self.sums.covariance(folds, self.genes)
+            if self.sums
+            else self.whole.restrict(self.genes).among(folds)
+        )
         factors = self.rescale.astype(found.matrix.dtype)
-        depth = found.depth_factor() * self.rescale[:, None]
-        return replace(found, matrix=found.matrix * np.outer(factors, factors), depth=depth)
+        for along in (factors, factors[:, None]):
+            np.multiply(found.matrix, along, out=found.matrix)
+        return replace(found, depth=found.depth_factor() * self.rescale[:, None])
+
+    def after_passes(self, sides: Sequence[Half]) -> Half:
+        """This half, with no pass left to make for its covariance in the cells of `sides`."""
+        if self.sums:
+            return self
+        return replace(self, gathered={side.folds: self.covariance(side.folds) for side in sides})
 
     @property
     def n_cells(self) -> int:
-        return len(self.sums.cells_of(self.folds))
+        return len(self.whole.cells_of(self.folds))
 
     def fit(self, covariance: DenseCovariance, method: Method) -> tuple[Floats, Mask]:
         """Loadings on this half's genes, zero past its rank, and which stand above noise."""
@@ -101,13 +128,63 @@ class Half:
 
     def widen(self, loadings: Floats) -> Floats:
         """Loadings with a row for each gene that any half selected."""
-        wide = np.zeros((self.sums.whole.n_genes, loadings.shape[1]))
+        wide = np.zeros((self.whole.n_genes, loadings.shape[1]))
         wide[self.genes] = loadings
         return wide
 
 
-def check_halves(data: Dataset, preprocessing: Preprocessing) -> None:
-    """Refuse data that have too many genes or too few cells."""
+@dataclass(frozen=True)
+class _Sizes:
+    """What refits need, which is known before the halves have selected their genes."""
+
+    data: Dataset
+    n_genes: int
+    n_halves: int
+    n_comps: Sequence[int]  # Of each fit of a half.
+
+    @property
+    def most_genes(self) -> int:
+        return min(self.data.n_candidates, self.n_halves * self.n_genes)
+
+    @property
+    def widest_by_fold(self) -> int:
+        """The most genes for which sums are kept by fold."""
+        cells = self.data.cells
+        half_width = cells.design.width / 2  # Solves folds × genes × (genes + width) = values.
+        fitting = math.sqrt(half_width**2 + _MOST_FOLD_VALUES / cells.n_folds) - half_width
+        return int(min(fitting, max(_WIDEST_UNION * self.n_genes, _SMALL_UNION), self.most_genes))
+
+    @property
+    def refit(self) -> int:
+        """One thread's bytes: the sums of its folds, two covariances, and the solver."""
+        widest = max(self.widest_by_fold, self.n_genes)
+        solver = MemoryEstimate.of_solver(self.n_genes, Method.among({}, n_comps=max(self.n_comps)))
+        sums = MemoryEstimate.of_gram(widest).with_design(self.data.cells.design)
+        per_cell = 32 * self.data.shape[0]
+        return 3 * sums.driver // 2 + solver.driver + per_cell + _THREAD_BYTES
+
+    @property
+    def results(self) -> int:
+        """The bytes of every half's loadings, and of a matched copy."""
+        return 16 * self.n_halves * self.most_genes * sum(self.n_comps)
+
+    @property
+    def estimate(self) -> MemoryEstimate:
+        cells, n_columns = self.data.grouped_cells, self.data.shape[1]
+        by_fold = (
+            8 * cells.n_folds * self.widest_by_fold * (self.widest_by_fold + cells.design.width)
+        )
+        by_half = MemoryEstimate.of_gram(self.n_genes).with_design(cells.design).partial
+        moments = MemoryEstimate.of_statistics(n_columns, 2 * cells.n_batches).partial
+        # The sums by fold stay in one of the pass's buffers.
+        driver = self.refit + self.results + moments
+        return MemoryEstimate(partial=max(by_fold, by_half), driver=driver)
+
+
+def _sizes(
+    data: Dataset, preprocessing: Preprocessing, n_halves: int, n_comps: Sequence[int]
+) -> _Sizes:
+    """Refuses data that have too many genes or too few cells."""
     if (n_genes := expected_genes(data, preprocessing)) > MAX_DENSE_GENES:
         raise FacetError(
             f"Refitting on halves takes at most {MAX_DENSE_GENES:,} genes, not {n_genes:,}. "
@@ -115,6 +192,17 @@ def check_halves(data: Dataset, preprocessing: Preprocessing) -> None:
         )
     if data.n_cells < 2 * _FOLDS:
         raise FacetError(f"Refitting on halves needs at least {2 * _FOLDS} cells.")
+    return _Sizes(data, n_genes, n_halves, n_comps)
+
+
+def check_halves(
+    data: Dataset, preprocessing: Preprocessing, resources: Resources | None = None, kept: int = 0
+) -> None:
+    """Refuse the usual refits now, if they will not fit once so many more bytes are `kept`."""
+    data = replace(data, cells=replace(data.cells, n_folds=_FOLDS))
+    sizes = _sizes(data, preprocessing, _USUAL_REFITS, [MAX_CANDIDATES])
+    if resources:
+        make_plan(data.source, data.whole_job(sizes.estimate).beside(kept), resources)
 
 
 @dataclass(frozen=True)
@@ -123,14 +211,34 @@ class Halves:
 
     genes: Indices
     halves: list[Half]
+    threads: int
 
-    def map(self, work: Callable[[Half, Half], _T]) -> list[tuple[_T, _T]]:
-        """Call `work` on each half and its complement. The results come in pairs."""
-        others, results = [self.halves[number ^ 1] for number in range(len(self.halves))], []
-        with ThreadPoolExecutor(local_threads()) as pool, track("refits", len(others)) as advance:
-            for result in pool.map(work, self.halves, others):
-                results.append(result)
+    def map(
+        self, work: Callable[[Half, Half], _T], *, held_out: bool = False
+    ) -> list[tuple[_T, _T]]:
+        """Call `work` on each half and its complement. The results come in pairs.
+
+        With `held_out`, it may also ask for a half's covariance in the complement's cells.
+        """
+        running: deque[Future[_T]] = deque()
+        results: list[_T] = []
+
+        def refit(half: Half, other: Half) -> _T:
+            with kernel_scope():
+                return work(half, other)
+
+        def wait_until(n_running: int) -> None:
+            while len(running) > n_running:
+                results.append(running.popleft().result())
                 advance(1)
+
+        with ThreadPoolExecutor(self.threads) as pool, track("refits", len(self.halves)) as advance:
+            for number, half in enumerate(self.halves):
+                other = self.halves[number ^ 1]
+                wait_until(self.threads - 1)
+                sides = [half, other] if held_out else [half]
+                running.append(pool.submit(refit, half.after_passes(sides), other))
+            wait_until(0)
         return list(zip(results[::2], results[1::2], strict=True))
 
 
@@ -143,29 +251,52 @@ def split_in_halves(
     folds: NDArray[Any],
     n_splits: int,
     rng: np.random.Generator,
+    n_comps: Sequence[int] = (MAX_CANDIDATES,),
     check: Callable[[Statistics], None] = lambda _: None,
 ) -> Iterator[Halves]:
-    """Up to `n_splits` different splits. `check` may refuse the data after the first pass."""
-    check_halves(data, preprocessing)
+    """Up to `n_splits` different splits, with room to fit each half with each of `n_comps`.
+
+    `check` may refuse the data after the first pass.
+    """
     n_folds = int(folds.max()) + 1
     data = replace(data, cells=replace(data.cells, folds=folds, n_folds=n_folds))
     memberships = [side for split in _splits(n_folds, n_splits, rng) for side in split]
-    needs = partial(MemoryEstimate.of_gram, n_folds=n_folds)
-    with prepare(data, preprocessing, needs, resources) as ready:
-        check(statistics := ready.statistics)
-        parts = [statistics.within(side, data.cells.n_batches) for side in memberships]
-        selections = [part.select(ready.data.eligible, data.forced) for part in parts]
-        if min(map(len, selections)) == 0:
-            raise FacetError("No gene varies in one half of the cells. More cells are needed.")
-        union = np.unique(np.concatenate(selections))
-        sums = ready.covariance(union, tracks_depth=True).fold_grams(n_folds)
+    sizes = _sizes(data, preprocessing, len(memberships), n_comps)
+    with prepare(data, preprocessing, lambda _: sizes.estimate, resources) as ready:
+        check(ready.statistics)
+        selections = [_select(ready, part) for part in _statistics_of(ready, memberships)]
+        union = np.unique(np.concatenate([genes for genes, _ in selections]))
+        # Scaled values have no ranking, so a half may take more genes than was expected.
+        sizes = replace(sizes, n_genes=max(sizes.n_genes, *(len(genes) for genes, _ in selections)))
+        ready.engine.require(data.whole_job(sizes.estimate))
+        whole = ready.covariance(union, tracks_depth=True)
+        sums = whole.fold_grams(n_folds) if len(union) <= sizes.widest_by_fold else None
         halves = []
-        for side, part, genes in zip(memberships, parts, selections, strict=True):
+        for side, (genes, own) in zip(memberships, selections, strict=True):
             places = np.searchsorted(union, genes)
-            own = np.sqrt(part.moments[:, genes].pooled().variance())
-            rescale = sums.whole.transform.deviation[places] / own
-            halves.append(Half(sums, side, places, rescale if preprocessing.scale else own / own))
-        yield Halves(union, halves)
+            rescale = whole.transform.deviation[places] / own if preprocessing.scale else own / own
+            halves.append(Half(whole, sums, side, places, rescale))
+        passes = 0 if sums else ready.engine.plan.working_memory
+        threads = Allowance.here(resources.memory_limit).threads(
+            sizes.refit, sizes.results + passes
+        )
+        yield Halves(union, halves, threads)
+
+
+def _statistics_of(ready: Prepared, memberships: list[tuple[int, ...]]) -> Iterator[Statistics]:
+    """One half at a time, as each has the moments of all its batches."""
+    data, statistics = ready.data, ready.statistics
+    if data.pools_batches:
+        return within_batches(statistics, data, ready.engine, memberships)
+    return (statistics.within(side, data.cells.n_batches) for side in memberships)
+
+
+def _select(ready: Prepared, half: Statistics) -> tuple[Indices, Floats]:
+    """A half's genes, and their deviations in it."""
+    genes = half.select(ready.data.eligible, ready.data.forced)
+    if len(genes) == 0:
+        raise FacetError("No gene varies in one half of the cells. More cells are needed.")
+    return genes, np.sqrt(half.moments[:, genes].pooled().variance())
 
 
 def _splits(n_folds: int, count: int, rng: np.random.Generator) -> list[list[tuple[int, ...]]]:

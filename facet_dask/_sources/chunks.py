@@ -36,6 +36,8 @@ class ChunkReader(ABC):
         self._name = f"{array.name.strip('/')} in {location}"
         self.size, self._chunk = array.shape[0], (array.chunks or (1,))[0]
         self._held_from, self._held = 0, np.empty(0, array.dtype)
+        #: Reading ahead stops here.
+        self.horizon: int = self.size
 
     def read(self, start: int, stop: int, *, ahead: bool = True) -> NDArray[Any]:
         """The values in a range. `ahead` says that the following ones will be wanted too."""
@@ -44,7 +46,8 @@ class ChunkReader(ABC):
         held = self._held[start - self._held_from :] if start >= self._held_from else self._held[:0]
         if len(held) < stop - start:
             origin = start if len(held) else start - start % self._chunk
-            end = min(stop + (ahead and self._location.remote) * _REMOTE_READ_AHEAD, self.size)
+            further = (ahead and self._location.remote) * _REMOTE_READ_AHEAD
+            end = max(stop, min(stop + further, self.horizon, self.size))
             chunks = range((origin + len(held)) // self._chunk, -(-end // self._chunk))
             buffer = np.empty(chunks.stop * self._chunk - origin, self._array.dtype)
             buffer[: len(held)] = held

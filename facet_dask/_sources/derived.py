@@ -34,6 +34,13 @@ class Stacked(Source):
         edges = [p.edges(values) + at for p, at in zip(self.inputs, self._starts, strict=False)]
         return np.unique(np.concatenate(edges))
 
+    def until(self, stop: int) -> Source:
+        last, bounded = int(np.searchsorted(self._starts, stop)) - 1, copy(self)
+        parts = list(self.inputs)
+        parts[last] = parts[last].until(stop - int(self._starts[last]))
+        bounded.inputs = parts
+        return bounded
+
     def reading_bytes(self, values: int) -> int:
         return max(part.reading_bytes(values) for part in self.inputs)
 

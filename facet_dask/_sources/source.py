@@ -55,6 +55,10 @@ class Source(ABC):
     def open(self) -> AbstractContextManager[Read]:
         """A function from a row range to its block, for one thread."""
 
+    def until(self, stop: int) -> Source:
+        """This matrix for a reader that wants no row from `stop` on, so none is read ahead."""
+        return self
+
     def reading_bytes(self, values: int) -> int:
         """The memory that one thread needs to read blocks of about so many values."""
         n_blocks = len(self.edges(values)) - 1

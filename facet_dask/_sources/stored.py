@@ -7,6 +7,7 @@ import zlib
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from copy import copy
 from dataclasses import replace
 from typing import Any
 
@@ -111,7 +112,7 @@ class StoredCsr(_Stored):
             raise damaged(self._name, "its data and indices differ in length")
         self.shape, self.dtype, self.size = shape, data.dtype, int(data.shape[0])
         self._chunk_bytes = sum((a.chunks or (0,))[0] * a.dtype.itemsize for a in (data, indices))
-        self._leading_zeros = shape[0]
+        self._leading_zeros = self._stop = shape[0]
         self._remember(location, group)
         if location.is_zarr and self.size and group["indptr"].chunks[0] <= shape[0]:
             self._leading_zeros = self._count_leading_zeros()
@@ -146,6 +147,11 @@ class StoredCsr(_Stored):
         check_offsets(offsets := self.offsets(), self.shape[0], self.size, self._name)
         return edges_by_offsets(offsets, values)
 
+    def until(self, stop: int) -> Source:
+        bounded = copy(self)
+        bounded._stop = stop
+        return bounded
+
     def reading_bytes(self, values: int) -> int:
         return 32 * min(values, self.size) + 4 * self._chunk_bytes + 2**27 * self.location.remote
 
@@ -176,6 +182,12 @@ class StoredCsr(_Stored):
                 reader("indices", self._may_repeat),
             )
             data = reader("data", lambda _, fill: fill != 0)
+            if self.location.remote and self._stop < self.shape[0]:
+                indptr.horizon = self._stop + 1
+                (end,) = reader("indptr", self._may_be_flat).read(
+                    self._stop, self._stop + 1, ahead=False
+                )
+                indices.horizon = data.horizon = int(end)
 
             def read(start: int, stop: int) -> _CsrArrays:
                 offsets = indptr.read(start, stop + 1, ahead=ahead)

@@ -9,21 +9,19 @@ import numpy as np
 from anndata import AnnData
 
 from facet_dask._annotated.columns import mask, text
-from facet_dask._annotated.genes import gene_names, symbols
+from facet_dask._annotated.genes import gene_names, identifiers, symbols
 from facet_dask._annotated.matrix import Matrix
 from facet_dask._annotated.record import Members
 from facet_dask._annotated.rereading import every_gene, present_scale, scored_matrix
 from facet_dask._annotated.results import Result
 from facet_dask._annotated.storing import amend
-from facet_dask._core.membership import is_considerable, upper_tail
 from facet_dask._core.types import Indices, Mask
 from facet_dask._engine.design import Design
 from facet_dask._engine.job import Cells
-from facet_dask._engine.memory import MemoryEstimate
 from facet_dask._options.docstrings import documented
 from facet_dask._options.option import check_positive
 from facet_dask._options.table import Resources
-from facet_dask._pipeline.members import MemberSweep, skewness_of_unique_parts
+from facet_dask._pipeline.members import MemberSweep
 from facet_dask.errors import FacetError, collected_warnings
 
 if TYPE_CHECKING:
@@ -68,8 +66,6 @@ def members(
     >>> bool(adata.var["programme"][fd.get.members(adata)["gene"]].ge(0).mean() > 0.95)
     True
     """
-    from scipy.stats import false_discovery_control  # Slow to import.
-
     check_positive("max_fdr", max_fdr)
     check_positive("min_effect", min_effect or 1)
     result = Result.of(adata, key)
@@ -81,9 +77,8 @@ def members(
         weights = model.loadings if model.unmixing is None else model.loadings @ model.unmixing
         everything = every_gene(model.transform.expression, n_genes)
         sweep = MemberSweep(everything, model.transform, weights[columns >= 0], design.width)
-        needs = MemoryEstimate(partial=sweep.nbytes, driver=6 * sweep.nbytes, once=True)
         resources = Resources(client=client, memory_limit=memory_limit)
-        with data.engine(needs.with_design(design.width), resources) as engine:
+        with data.engine(sweep.estimate.with_design(design), resources) as engine:
             applied, kind = present_scale(result, engine)
             if kind == "scaled" != applied.kind:
                 raise FacetError(
@@ -94,28 +89,23 @@ def members(
             everything = every_gene(applied.expression, n_genes)
             sweep = replace(sweep, expressed=everything, own=model.linear or model.transform)
             inverse = design.inverse_gram(data.cells.chosen(0, adata.n_obs))
-            products, skewness = sweep.finish(engine.run(sweep), inverse, data.n_cells)
-            effects, t = products.regress()
+            evidence = sweep.measure(engine, inverse, data.n_cells)
+            tested = (evidence.products.yy > 0) & matrix.is_gene
+            tests = evidence.test(activity, tested, signed=bool((model.loadings < 0).any()))
 
-    # Programmes with loadings of both signs have members of both.
-    signs = np.sign(t) if (model.loadings < 0).any() else np.ones(t.shape)
-    skewness = np.outer(skewness, skewness_of_unique_parts(activity, products.aa))
-    tested, fdr = (products.yy > 0) & matrix.is_gene, np.ones(t.shape)
-    p_values = upper_tail((signs * t)[tested], (signs * skewness)[tested] / np.sqrt(data.n_cells))
-    p_values = np.minimum(p_values * (1 + (signs < 0).any()), 1)
-    fdr[tested] = false_discovery_control(p_values.ravel()).reshape(p_values.shape)
-    rows, components = np.nonzero(is_considerable(signs * effects, fdr <= max_fdr, min_effect))
-    order = np.lexsort((-np.abs(t[rows, components]), components))
-    pairs = rows[order], components[order]
+    pairs = tests.members(max_fdr, min_effect)
     found = Members(
         component=pairs[1],
         gene=text(gene_names(matrix.var)[pairs[0]]),
         symbol=text(symbols(matrix.var)[pairs[0]]),
-        effect=effects[pairs],
-        statistic=t[pairs],
-        fdr=fdr[pairs],
+        effect=tests.effects[pairs],
+        statistic=tests.t[pairs],
+        fdr=tests.fdr[pairs],
     )
-    amend(result, members=found, warnings=warnings)
+    # Enrichment needs the genes that were tested, which in projected cells are not the fit's.
+    shown, stable = (text(names(matrix.var)[tested]) for names in (symbols, identifiers))
+    background = {"detected_symbols": shown, "detected_identifiers": stable}
+    amend(result, members=found, warnings=warnings, **(background if result.projection else {}))
 
 
 def _columns(result: Result, matrix: Matrix) -> Indices:

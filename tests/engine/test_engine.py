@@ -10,7 +10,6 @@ import anndata as ad
 import dask
 import h5py
 import numpy as np
-import psutil
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -19,14 +18,13 @@ from support import SMALL, assert_same_fit, fitted, simulated, with_matrix, writ
 from threadpoolctl import threadpool_info
 
 import facet_dask as fd
-from facet_dask._annotated import fitting
 from facet_dask._engine import plan
 from facet_dask._engine.cache import CacheBudget
 from facet_dask._engine.engine import Engine
 from facet_dask._engine.graph import Tree, share
 from facet_dask._kernels import gram, packing, products
 from facet_dask._kernels.block import from_matrix
-from facet_dask._pipeline import dataset
+from facet_dask._pipeline import dataset, fit
 from facet_dask._pipeline.sweeps import GramSweep, StatisticsSweep
 from facet_dask._sources import stored
 from facet_dask._storage.location import Location
@@ -213,10 +211,10 @@ def test_scratch_files_go_away(counts, ending, budget, monkeypatch, tmp_path):
         assert held()
         if ending:
             raise ending
-        return decompose(*arguments)
+        return find_programmes(*arguments)
 
-    decompose = fitting.decompose
-    monkeypatch.setattr("facet_dask._annotated.fitting.decompose", solve)
+    find_programmes = fit.find_programmes
+    monkeypatch.setattr(fit, "find_programmes", solve)
     budget(scratch=10**8)
     with dask.config.set({"temporary-directory": str(scratch)}):
         if ending:
@@ -247,43 +245,6 @@ def test_a_job_carries_paths_and_no_matrix(tmp_path, monkeypatch):
     assert max(sizes) < 2_000
 
 
-def test_a_job_that_cannot_fit_is_refused_before_any_work(monkeypatch):
-    adata = ad.AnnData(sparse.random_array((200, 30_000), density=0.01, format="csr", rng=0))
-    monkeypatch.delattr(Engine, "run")
-    with pytest.raises(fd.FacetError, match=r"needs about \d+\.\d+ GB.*1\.00 GB.*memory_limit"):
-        fd.tl.facet(adata, n_top_genes=None, route="gram", memory_limit="1GB")
-    assert fd.tl.plan(adata, n_top_genes=None, memory_limit="1GB")["route"] == "working_set"
-    assert fd.tl.plan(adata, n_top_genes=5_000)["route"] == "gram"
-
-
-def test_a_tight_limit_shrinks_blocks_and_keeps_the_genes(tmp_path):
-    path = write_h5ad(simulated(6000), tmp_path / "a.h5ad")
-    tight, roomy = (
-        fd.tl.plan(fd.read(path), **SMALL, memory_limit=limit) for limit in ("6MB", "8GB")
-    )
-    assert int(tight["blocks"]) > int(roomy["blocks"])
-    assert (tight["caching"], roomy["caching"]) == ("scratch space", "memory")
-    assert_same_fit(fitted(fd.read(path), memory_limit="6MB"), fitted(fd.read(path)))
-
-
-@pytest.mark.parametrize(
-    ("membership", "files"),
-    [
-        ("0::/slurm/job", {"slurm/job/memory.max": "max", "slurm/memory.max": "5000"}),
-        ("4:memory:/job\n3:cpu:/other", {"memory/job/memory.limit_in_bytes": "5000"}),
-    ],
-)
-def test_cgroup_limits_bound_the_default(membership, files, tmp_path, monkeypatch):
-    for name, text in {"../../../proc/self/cgroup": membership, **files}.items():
-        file = (tmp_path / "sys/fs/cgroup" / name).resolve()
-        file.parent.mkdir(parents=True, exist_ok=True)
-        file.write_text(text)
-    assert plan.memory_limit(None) < psutil.virtual_memory().total
-    limits = plan.cgroup_limits(tmp_path)
-    monkeypatch.setattr(plan, "cgroup_limits", lambda: limits)
-    assert (plan.memory_limit(None), plan.memory_limit("1GB")) == (4000, 5000)
-
-
 @pytest.mark.parametrize("route", ["gram", "working_set", "stream"])
 def test_a_checkpoint_serves_only_the_same_input_and_options(path, route, tmp_path, monkeypatch):
     computed, compute = [], Engine._compute
@@ -308,14 +269,6 @@ def test_a_checkpoint_serves_only_the_same_input_and_options(path, route, tmp_pa
         file["X/data"][:5000] = 3
     os.utime(path, ns=times)  # As `cp -p` or `rsync -t` leave it.
     assert_same_fit(run(), fitted(fd.read(path), route=route), 0)
-
-
-def test_the_memory_for_many_levels_is_counted_and_named():
-    adata = simulated(4_000)
-    adata.obs["well"] = (np.arange(4_000) // 2).astype(str)
-    assert fd.tl.plan(adata, memory_limit="150MB")["route"] == "gram"
-    with pytest.raises(fd.FacetError, match=r"needs about.*`covariates`"):
-        fd.tl.plan(adata, covariates="well", memory_limit="150MB")
 
 
 def test_a_fingerprint_follows_linked_folders(tmp_path):

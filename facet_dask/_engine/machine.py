@@ -1,0 +1,45 @@
+"""How much memory this process holds, and how much the system lets it have."""
+
+from __future__ import annotations
+
+import ctypes
+import platform
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+# Other programs, and the system's file cache, keep the rest.
+_SHARE_OF_FREE = 0.8
+
+
+def held_bytes(limit: int) -> int:
+    """The resident size. If it matters beside `limit`, freed memory is first handed back."""
+    process = psutil.Process()
+    if 4 * process.memory_info().rss > limit and platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
+    return int(process.memory_info().rss)
+
+
+def default_limit() -> int:
+    """What the process holds, and most of what is still free for it."""
+    held = psutil.Process().memory_info().rss
+    free = min([psutil.virtual_memory().available, *(limit - held for limit in cgroup_limits())])
+    return int(held + _SHARE_OF_FREE * free)
+
+
+def cgroup_limits(root: Path = Path("/")) -> list[int]:
+    """The memory limits of this process's control groups and their parents, as SLURM sets them."""
+    limits = []
+    with suppress(OSError):
+        for line in (root / "proc/self/cgroup").read_text().splitlines():
+            _, controllers, name = line.split(":", 2)
+            if controllers not in {"", "memory"}:
+                continue
+            file = "memory.limit_in_bytes" if controllers else "memory.max"
+            for group in (Path(name.lstrip("/")), *Path(name.lstrip("/")).parents):
+                with suppress(OSError, ValueError):  # No such file, or "max".
+                    limits.append(
+                        int((root / "sys/fs/cgroup" / controllers / group / file).read_text())
+                    )
+    return limits
