@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
@@ -21,6 +22,20 @@ _WORTH_A_THREAD = 1_500_000  # Multiplications.
 def _strips(size: int) -> list[slice]:
     """Work on a few rows at a time needs no full-size temporary."""
     return [slice(start, start + _STRIP) for start in range(0, size, _STRIP)]
+
+
+def packed_triangle(lower: Floats) -> list[Floats]:
+    """A copy of a lower triangle in about half the memory, as strips of rows."""
+    return [lower[strip, : strip.stop].copy() for strip in _strips(len(lower))]
+
+
+def sum_of_triangles(triangles: Sequence[list[Floats]]) -> Floats:
+    size = triangles[0][-1].shape[1]
+    total = np.zeros((size, size))
+    for triangle in triangles:
+        for strip, rows in zip(_strips(size), triangle, strict=True):
+            total[strip, : strip.stop] += rows
+    return total
 
 
 def centred(

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from copy import copy
 from dataclasses import dataclass, replace
-from itertools import product
+from functools import reduce
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from facet_dask._engine.engine import Engine
 from facet_dask._engine.job import BlockView
 from facet_dask._engine.sweep import Partial, Sweep
 from facet_dask._kernels.expression import Transform
-from facet_dask._kernels.gram import centred, from_triangle
+from facet_dask._kernels.gram import centred, from_triangle, packed_triangle, sum_of_triangles
 from facet_dask._kernels.products import pad
 from facet_dask._pipeline.depth import depth_factor
 from facet_dask._pipeline.sweeps import GramSweep, ProductSweep
@@ -96,8 +96,7 @@ class StreamedCovariance:
         )
 
     def materialise(self) -> DenseCovariance:
-        grams = self.fold_grams(1)
-        sums, places = {name: one for name, (one,) in grams.sums.items()}, grams.places
+        sums, places = self._gram_sums()
         depth = _depth(sums, self.inverse_design, self.n_cells)[places]
         if self.design_products is None:
             self._learn(sums["design"][:, places], sums["gram"].diagonal()[places], depth)
@@ -105,20 +104,28 @@ class StreamedCovariance:
         lower = centred(*arrays, self.n_cells, self.transform.dtype)
         return replace(from_triangle(lower, places, self.engine.driver_threads), depth=depth)
 
-    def fold_grams(self, n_folds: int, among: tuple[int, ...] | None = None) -> FoldGrams:
-        """MᵀM and DᵀM for each fold, in one pass. It may take the cells of only some folds."""
-        densest_first = np.argsort(-self.detected, kind="stable")
-        transform, n_terms = self.transform.restrict(densest_first), len(self.inverse_design)
-        sweep = GramSweep(transform, n_terms, n_folds, tracks_depth=self.tracks_depth)
-        sums = self.engine.run(sweep if among is None else _AmongFolds(sweep, among))
-        sums["gram"] = sums["gram"][:, :, : self.n_genes]
-        return FoldGrams(self, sums, np.argsort(densest_first))
+    def fold_grams(self, n_folds: int) -> FoldGrams:
+        """MᵀM and DᵀM for each fold. Each has a pass over its own cells, so buffers stay small."""
+        triangles, margins = [], []
+        for fold in range(n_folds):
+            sums, places = self._gram_sums((fold,))
+            triangles.append(packed_triangle(sums.pop("gram")))
+            margins.append(sums)
+        return FoldGrams(self, triangles, margins, places)
 
     def among(self, folds: tuple[int, ...]) -> DenseCovariance:
         """Σ in the cells of some folds, from a pass of its own."""
-        grams = self.fold_grams(1, folds)
-        sums = {name: one for name, (one,) in grams.sums.items()}
-        return self.from_sums(sums, self.cells_of(folds), grams.places)
+        sums, places = self._gram_sums(folds)
+        return self.from_sums(sums, self.cells_of(folds), places)
+
+    def _gram_sums(self, folds: tuple[int, ...] | None = None) -> tuple[Partial, Indices]:
+        """One pass over all cells, or those of some folds; and where each gene is in its sums."""
+        densest_first = np.argsort(-self.detected, kind="stable")
+        transform, n_terms = self.transform.restrict(densest_first), len(self.inverse_design)
+        sweep = GramSweep(transform, n_terms, tracks_depth=self.tracks_depth)
+        found = self.engine.run(sweep if folds is None else _AmongFolds(sweep, folds))
+        sums = {name: one for name, (one,) in found.items()}
+        return sums | {"gram": sums["gram"][:, : self.n_genes]}, np.argsort(densest_first)
 
     def cells_of(self, folds: Sequence[int]) -> Indices:
         cells, n_rows = self.engine.job.cells, self.engine.job.source.shape[0]
@@ -127,7 +134,7 @@ class StreamedCovariance:
         return members[np.isin(cells.folds[members], folds)]
 
     def from_sums(self, sums: Partial, cells: Indices, places: Indices) -> DenseCovariance:
-        """Σ of the genes at some places in the sums over some cells, which are overwritten."""
+        """Σ of the genes at some places in the sums over some cells. It overwrites MᵀM."""
         inverse, design = self.engine.job.cells.design.inverse_gram(cells), sums["design"]
         lower = centred(sums["gram"], design, inverse @ design, len(cells), self.transform.dtype)
         return replace(
@@ -145,13 +152,14 @@ class FoldGrams:
     """Sums by fold, from which the covariance of any set of folds needs no pass."""
 
     whole: StreamedCovariance
-    sums: Partial  # As `GramSweep` gathers them.
+    triangles: list[list[Floats]]
+    margins: list[Partial]  # The other sums of `GramSweep`.
     places: Indices  # Where each gene is in these sums.
 
     def covariance(self, folds: Sequence[int], genes: Indices) -> DenseCovariance:
-        sums = {name: np.zeros(by_fold.shape[1:]) for name, by_fold in self.sums.items()}
-        for name, fold in product(sums, folds):
-            sums[name] += self.sums[name][fold]
+        chosen = [self.margins[fold] for fold in folds]
+        sums = {name: reduce(np.add, (one[name] for one in chosen)) for name in chosen[0]}
+        sums["gram"] = sum_of_triangles([self.triangles[fold] for fold in folds])
         return self.whole.from_sums(sums, self.whole.cells_of(folds), self.places[genes])
 
 

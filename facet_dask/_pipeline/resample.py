@@ -1,6 +1,6 @@
 """Refits on disjoint halves of the cells, from Gram matrices.
 
-One pass gathers them by fold, for every gene that any half selects. Where those sums would be too
+They are gathered by fold, for every gene that any half selects. Where those sums would be too
 large, each half has a pass of its own. That depends on the data alone, never on the memory.
 """
 
@@ -44,8 +44,8 @@ _MIN_STRIPES_PER_FOLD = 64
 # A refit is compared with others at two or three digits.
 _REFIT_TOL = 1e-4
 # Sums by fold are kept for at most this multiple of a half's genes, and this many values.
-_WIDEST_UNION, _MOST_FOLD_VALUES = 1.75, 2**26
-_SMALL_UNION = 1_000
+_WIDEST_UNION, _MOST_FOLD_VALUES = 2.5, 2**25
+_SMALL_UNION, _USUAL_UNION = 1_000, 3
 _THREAD_BYTES = 10_000_000  # Its stack, and what BLAS and the allocator keep for it.
 
 
@@ -141,44 +141,41 @@ class _Sizes:
     n_genes: int
     n_halves: int
     n_comps: Sequence[int]  # Of each fit of a half.
-
-    @property
-    def most_genes(self) -> int:
-        return min(self.data.n_candidates, self.n_halves * self.n_genes)
+    n_union: int = 0  # The genes that any half selects, once they are known.
 
     @property
     def widest_by_fold(self) -> int:
         """The most genes for which sums are kept by fold."""
-        cells = self.data.cells
-        half_width = cells.design.width / 2  # Solves folds × genes × (genes + width) = values.
-        fitting = math.sqrt(half_width**2 + _MOST_FOLD_VALUES / cells.n_folds) - half_width
-        return int(min(fitting, max(_WIDEST_UNION * self.n_genes, _SMALL_UNION), self.most_genes))
+        n_folds, width = self.data.cells.n_folds, self.data.cells.design.width
+        fitting = math.sqrt(width**2 + 2 * _MOST_FOLD_VALUES / n_folds) - width
+        worthwhile = max(_WIDEST_UNION * self.n_genes, _SMALL_UNION)
+        return int(min(fitting, worthwhile, self.data.n_candidates))
+
+    @property
+    def _gram(self) -> MemoryEstimate:
+        widest = max(self.widest_by_fold, self.n_genes)
+        return MemoryEstimate.of_gram(widest).with_design(self.data.cells.design)
 
     @property
     def refit(self) -> int:
         """One thread's bytes: the sums of its folds, two covariances, and the solver."""
-        widest = max(self.widest_by_fold, self.n_genes)
         solver = MemoryEstimate.of_solver(self.n_genes, Method.among({}, n_comps=max(self.n_comps)))
-        sums = MemoryEstimate.of_gram(widest).with_design(self.data.cells.design)
         per_cell = 32 * self.data.shape[0]
-        return 3 * sums.driver // 2 + solver.driver + per_cell + _THREAD_BYTES
+        return 3 * self._gram.driver // 2 + solver.driver + per_cell + _THREAD_BYTES
 
     @property
     def results(self) -> int:
         """The bytes of every half's loadings, and of a matched copy."""
-        return 16 * self.n_halves * self.most_genes * sum(self.n_comps)
+        n_union = self.n_union or min(_USUAL_UNION * self.n_genes, self.data.n_candidates)
+        return 16 * self.n_halves * n_union * sum(self.n_comps)
 
     @property
     def estimate(self) -> MemoryEstimate:
-        cells, n_columns = self.data.grouped_cells, self.data.shape[1]
-        by_fold = (
-            8 * cells.n_folds * self.widest_by_fold * (self.widest_by_fold + cells.design.width)
-        )
-        by_half = MemoryEstimate.of_gram(self.n_genes).with_design(cells.design).partial
-        moments = MemoryEstimate.of_statistics(n_columns, 2 * cells.n_batches).partial
-        # The sums by fold stay in one of the pass's buffers.
-        driver = self.refit + self.results + moments
-        return MemoryEstimate(partial=max(by_fold, by_half), driver=driver)
+        cells, n_genes = self.data.grouped_cells, self.widest_by_fold
+        by_fold = 8 * cells.n_folds * n_genes * (n_genes // 2 + cells.design.width)
+        moments = MemoryEstimate.of_statistics(self.data.shape[1], 2 * cells.n_batches).partial
+        driver = by_fold + self.refit + self.results + moments
+        return MemoryEstimate(partial=self._gram.partial, driver=driver)
 
 
 def _sizes(
@@ -267,7 +264,8 @@ def split_in_halves(
         selections = [_select(ready, part) for part in _statistics_of(ready, memberships)]
         union = np.unique(np.concatenate([genes for genes, _ in selections]))
         # Scaled values have no ranking, so a half may take more genes than was expected.
-        sizes = replace(sizes, n_genes=max(sizes.n_genes, *(len(genes) for genes, _ in selections)))
+        n_genes = max(sizes.n_genes, *(len(genes) for genes, _ in selections))
+        sizes = replace(sizes, n_genes=n_genes, n_union=len(union))
         ready.engine.require(data.whole_job(sizes.estimate))
         whole = ready.covariance(union, tracks_depth=True)
         sums = whole.fold_grams(n_folds) if len(union) <= sizes.widest_by_fold else None
