@@ -26,7 +26,7 @@ from facet_dask._core.method import Method
 from facet_dask._core.noise import Evidence
 from facet_dask._core.types import Floats, Indices, Mask
 from facet_dask._engine.memory import MemoryEstimate
-from facet_dask._engine.plan import Allowance, make_plan
+from facet_dask._engine.plan import RESERVE, Allowance, make_plan
 from facet_dask._kernels.compile import kernel_scope
 from facet_dask._options.table import MAX_DENSE_GENES, Resources
 from facet_dask._pipeline.covariance import FoldGrams, StreamedCovariance
@@ -193,13 +193,19 @@ def _sizes(
 
 
 def check_halves(
-    data: Dataset, preprocessing: Preprocessing, resources: Resources | None = None, kept: int = 0
+    data: Dataset,
+    preprocessing: Preprocessing,
+    resources: Resources | None = None,
+    method: Method | None = None,
 ) -> None:
-    """Refuse the usual refits now, if they will not fit once so many more bytes are `kept`."""
+    """Refuse before a fit what its stability would refuse afterwards, when its scores are held."""
     data = replace(data, cells=replace(data.cells, n_folds=_FOLDS))
-    sizes = _sizes(data, preprocessing, _USUAL_REFITS, [MAX_CANDIDATES])
-    if resources:
-        make_plan(data.source, data.whole_job(sizes.estimate).beside(kept), resources)
+    n_comps = MAX_CANDIDATES if method is None or method.chooses_number else method.n_comps
+    sizes = _sizes(data, preprocessing, _USUAL_REFITS, [n_comps])
+    if resources and method:
+        result = 8 * (sum(data.shape) * method.n_comps + data.cells.design.width * sizes.n_genes)
+        # By then the process also holds much of what a plan's reserve is for.
+        make_plan(data.source, data.whole_job(sizes.estimate).beside(result + RESERVE), resources)
 
 
 @dataclass(frozen=True)
