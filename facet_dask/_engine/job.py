@@ -57,13 +57,15 @@ class Job:
 class Reader(ExitStack):
     """One task's way to the counts. The source is opened only if the cache lacks a block."""
 
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: Job, n_blocks: int | None = None) -> None:
         super().__init__()
+        # A remote source reads ahead, but need not go past this task's blocks.
+        self._stop = int(job.edges[job.n_blocks if n_blocks is None else n_blocks])
         self.job, self.cache = job, BlockCache.find(job.token)
 
     @cached_property
     def _read(self) -> Read:
-        return self.enter_context(self.job.source.open())
+        return self.enter_context(self.job.source.until(self._stop).open())
 
     def counts(self, number: int) -> Block:
         if (block := self.cache.counts(number)) is None:
@@ -81,6 +83,10 @@ class BlockView:
         self.rows = self._cells.chosen(self.start, self.stop)
 
     def counts(self) -> Block:
+        return self._counts
+
+    @cached_property
+    def _counts(self) -> Block:
         return self._reader.counts(self._number)
 
     def prepared(self, transform: Transform) -> Block:

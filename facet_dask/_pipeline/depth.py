@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from facet_dask._core.types import Floats, Indices
+from facet_dask._engine.design import InverseGram
 from facet_dask._kernels.block import Block
 
 N_DEPTH_TERMS = 2
@@ -23,7 +24,11 @@ def depth_terms(counts: Block, rows: Indices) -> Floats:
 
 
 def depth_factor(
-    with_genes: Floats, with_terms: Floats, design_products: Floats, inverse: Floats, n_cells: int
+    with_genes: Floats,
+    with_terms: Floats,
+    design_products: Floats,
+    inverse: InverseGram,
+    n_cells: int,
 ) -> Floats:
     """U, such that Σ - UUᵀ is the covariance of the genes at equal depth.
 

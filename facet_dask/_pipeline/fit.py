@@ -83,7 +83,7 @@ def solve_facet(
         counted = top(MAX_COUNTED_GENES, np.ones(len(genes), bool), variances)
         part = covariance if len(counted) == len(genes) else covariance.restrict(counted)
         method = replace(method, n_comps=count_candidates(part.materialise(), data.freedom))
-        ready.engine.plan.require(data.whole_job(needs_of(data, method)(len(genes))))
+        ready.engine.require(data.whole_job(needs_of(data, method)(len(genes))))
     return streamed, find_programmes(covariance, method, data.freedom)
 
 

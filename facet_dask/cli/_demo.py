@@ -53,7 +53,8 @@ def demo(**values: Any) -> None:
     if values["output"]:
         fd.write(adata, values["output"])
     if values["report"]:
-        fd.write_report(adata, values["report"])
+        title = "Simulated cells" if values["cells"] else "Blood cells (pbmc68k_reduced)"
+        fd.write_report(adata, values["report"], title=title)
 
 
 def _blood_cells() -> AnnData:

@@ -7,7 +7,7 @@ from sklearn.metrics import adjusted_mutual_info_score, silhouette_score
 
 import facet_dask as fd
 
-PREPROCESSING = {"selection": "dispersion", "n_top_genes": 2000}
+PREPROCESSING = {"selection": "dispersion", "n_top_genes": 2000, "max_value": 10}
 GAMMAS = (0.01, 0.02, 0.03, 0.05, 0.08, 0.12, 0.16)
 # The file, the number of components, and the paper's AMI for FACET and for PCA.
 DATA_SETS = {

@@ -44,7 +44,7 @@ def test_planted_programmes_are_stable_and_surplus_ones_are_not(passes):
     adata = simulation.to_anndata()
     fd.tl.facet(adata, 10, genes_per_comp=30)
     fd.tl.stability(adata)
-    assert passes[3:] == ["statistics", "gram"]
+    assert passes[3:] == ["statistics", *["gram"] * 20]
     stability = adata.uns["facet"]["stability"]
     planted = np.isin(
         range(10),
