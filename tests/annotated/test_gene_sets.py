@@ -100,3 +100,13 @@ def test_known_programmes_get_a_name_and_random_genes_none(real_data, file, gene
     result, rng = Result.of(adata), np.random.default_rng(0)
     shuffled = rng.permuted(np.tile(result.model.loadings, 5), axis=0)
     assert not any(best_matches(replace(result, model=replace(result.model, loadings=shuffled))))
+
+
+def test_members_of_projected_cells_are_tested_among_those_cells_genes(counts, expected):
+    counts.var_names = "new-" + counts.var_names
+    fd.tl.project(
+        counts, expected, gene_map=dict(zip(counts.var_names, expected.var_names, strict=True))
+    )
+    fd.tl.members(counts)
+    table = fd.get.enrichment(counts, {"planted": counts.var.query("programme == 0").index})
+    assert table["overlap"].max() == 12
