@@ -101,8 +101,7 @@ def _coverage(result: Result, present: Mask, labels: GeneLabels) -> Floats:
         warn(f"{summary}. Low coverage weakens the scores of {format_list(low, 10)}.")
     elif len(missing):
         fate = "they are left out" if lacks_statistics(result) else "they take the training mean"
-        fate += " or, if the joint fit gave them zeros, zero" * (
-            result.model.zero_filled is not None
-        )
+        if result.model.zero_filled is not None:
+            fate += ", or zero if the joint fit gave them zeros"
         warn(f"{summary}; {fate}.", routine=True)
     return coverage
