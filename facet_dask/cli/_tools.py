@@ -82,13 +82,14 @@ def project(**values: Any) -> None:
         click.Argument(["result"]),
         options.output("The HTML page."),
         option("--groupby", "obs columns to compare the programmes with.", options.NAMES),
+        option("--title", "The name of the data."),
         options.KEY,
         options.STORAGE,
     ],
 )
 def report(**values: Any) -> None:
     """Write RESULT as one self-contained web page."""
-    chosen = {name: values[name] for name in ("groupby", "key", "storage_options")}
+    chosen = {name: values[name] for name in ("groupby", "title", "key", "storage_options")}
     fd.write_report(read_input(values["result"], values), values["output"], **chosen)
 
 

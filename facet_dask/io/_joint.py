@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import Any, Literal
 
@@ -21,6 +22,7 @@ from facet_dask._sources.dispatch import lazy_matrix
 from facet_dask._storage.location import Location
 from facet_dask.errors import FacetError
 from facet_dask.io._formats import Format
+from facet_dask.io._manifest import Entry, annotate, entries, expand, reading_of
 from facet_dask.io._names import distinct_names
 from facet_dask.io._read import read
 
@@ -29,7 +31,7 @@ Join = Literal["inner", "outer"]
 
 @documented
 def read_joint(
-    paths: Iterable[str | os.PathLike[str]],
+    paths: str | os.PathLike[str] | Iterable[str | os.PathLike[str]],
     *,
     join: Join = "inner",
     layer: str | None = None,
@@ -48,8 +50,10 @@ def read_joint(
     Parameters
     ----------
     paths
-        The files. `obs["file"]` says which one each cell is from, and can serve as `batch_key`. A
-        file's own column of that name becomes `own_file`. Features other than genes are left out.
+        The files, as paths or globs; or a sample sheet, which is a CSV or TSV file with a column
+        `input`. The sheet's further columns, such as `donor`, become columns of `obs`.
+        `obs["file"]` says which file each cell is from. Where a file has its own column of such a
+        name, that becomes `own_file` and so on. Features other than genes are left out.
     join
         Keep the genes that all files have (`"inner"`), or that any has (`"outer"`, with zeros).
     layer, use_raw
@@ -69,13 +73,21 @@ def read_joint(
     (500, 2000)
     """
     options = ReadOptions.among(locals()).values()
-    paths = list(paths)
-    names = distinct_names([Location.of(path) for path in paths])
-    parts = sharing_names(
-        (name, read(path, **options, storage_options=storage_options))
-        for name, path in zip(names, paths, strict=True)
-    )
-    return stack(parts, join=join, layer=layer, use_raw=use_raw)
+    paths = [paths] if isinstance(paths, str | os.PathLike) else paths
+    files = [file for path in paths for file in expand(Location.of(path, storage_options))]
+    found = [entry for file in files for entry in entries(file)]
+    defaults = distinct_names([entry.source for entry in found])
+    names = [entry.name or default for entry, default in zip(found, defaults, strict=True)]
+    if repeated := [name for name, uses in Counter(names).items() if uses > 1]:
+        raise FacetError(f"Two inputs would both be named {repeated[0]!r}. List each file once.")
+
+    def opened(entry: Entry) -> ad.AnnData:
+        own = ReadOptions.among(options | entry.options).values()
+        adata = read(entry.source.url, **own, storage_options=storage_options)
+        return annotate(adata, entry.annotations)
+
+    matrix = reading_of(found, layer, use_raw)
+    return stack(sharing_names(zip(names, map(opened, found), strict=True)), join=join, **matrix)
 
 
 def sharing_names(opened: Iterable[tuple[str, ad.AnnData]]) -> dict[str, ad.AnnData]:
