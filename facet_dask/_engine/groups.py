@@ -159,5 +159,8 @@ def _gather(
 def engine_within(source: Source, cells: Cells, plan: Plan) -> Iterator[Engine]:
     """An engine for one group's rows, on one thread of the task that holds them."""
     job = Job(uuid.uuid4().hex, source, source.edges(plan.block_values), cells)
-    with closing(Threads(job, CacheBudget(), 1)) as scheduler:
-        yield Engine(job, scheduler, None, plan)
+    engine = Engine(job, Threads(job, CacheBudget(), 1), None, plan)
+    try:
+        yield engine
+    finally:
+        engine.scheduler.close()

@@ -15,6 +15,7 @@ from facet_dask._core.geometry import Vectors
 from facet_dask._core.method import Method
 from facet_dask._core.noise import Evidence
 from facet_dask._core.types import Floats, Indices, Mask
+from facet_dask._engine.cache import CacheBudget
 from facet_dask._engine.design import Design
 from facet_dask._engine.groups import GATHERED_BYTES, engine_within, for_each_group
 from facet_dask._engine.job import Cells
@@ -28,9 +29,6 @@ from facet_dask._pipeline.prepare import Prepared, expected_genes, prepare
 from facet_dask._pipeline.statistics import Preprocessing, Statistics
 from facet_dask._sources.source import Source
 from facet_dask.errors import FacetError, logger
-
-# A sample's programmes are only clustered and averaged, for which three digits are plenty.
-_SAMPLE_TOL = 1e-3
 
 
 class Recurring(NamedTuple):
@@ -54,13 +52,16 @@ def fit_recurrent(
     """
     widest = replace(method, n_comps=MAX_CANDIDATES) if method.chooses_number else method
     solver = MemoryEstimate.of_solver(expected_genes(data, preprocessing), widest)
-    in_a_task = solver.partial + solver.driver + GATHERED_BYTES
+    in_a_task = solver.partial + solver.driver + 3 * GATHERED_BYTES
     scores = MemoryEstimate.of_scores(data.shape[0], 2 * method.n_comps)
-    needs = replace(solver, partial=in_a_task, driver=scores.driver, streams=False)
+    needs = replace(
+        solver, per_thread=in_a_task, driver=scores.driver, n_scores=scores.n_scores, streams=False
+    )
     with prepare(data, preprocessing, lambda _: needs, resources) as ready:
-        selected, plan = ready.select_genes(), ready.engine.plan
+        selected = ready.select_genes()
         found = _recurring(ready, method, samples, rule)
-        plan.require(MemoryEstimate.of_scores(data.shape[0], 2 * found.loadings.shape[1]))
+        scores = MemoryEstimate.of_scores(data.shape[0], 2 * found.loadings.shape[1])
+        ready.engine.require(data.whole_job(scores))
         genes = np.union1d(selected, found.genes)
         loadings = np.zeros((len(genes), found.loadings.shape[1]))
         loadings[np.searchsorted(genes, found.genes)] = found.loadings
@@ -76,15 +77,15 @@ def _recurring(ready: Prepared, method: Method, samples: Indices, rule: Recurrin
     options = replace(statistics.options, mask_obs=None, for_activity=False)
     work = _SampleFit(
         Statistics(options, statistics.normaliser, nothing, nothing),
-        replace(method, tol=_SAMPLE_TOL),
+        method,
         data.eligible,
         data.forced,
         data.cells.design,
-        replace(plan, client=None, threads=1),
+        replace(plan, client=None, threads=1, budget=CacheBudget()),
     )
     fits = for_each_group(ready.engine, "samples", samples, work)
     counts = [len(fit["offsets"]) - 1 for fit in fits]
-    plan.require(MemoryEstimate(driver=clustering_bytes(sum(counts))))
+    ready.engine.require(MemoryEstimate(driver=clustering_bytes(sum(counts))))
     parts = [
         sparse.csr_array((fit["values"], fit["genes"], fit["offsets"]), (count, data.shape[1]))
         for fit, count in zip(fits, counts, strict=True)

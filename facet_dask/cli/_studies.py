@@ -81,7 +81,7 @@ def compare(**values: Any) -> None:
     if target:
         logger.info("Wrote %s.", target)
     if figure:
-        _draw(fd.pl.effects, table, figure)
+        _draw(fd.pl.effects, table, figure, adata=adata, key=values["key"])
 
 
 _RULE = [

@@ -21,11 +21,16 @@ from facet_dask.pl._style import (
     ORANGE,
     Save,
     bars_size,
+    colour_bar,
     finish,
     heatmap_size,
+    name_columns,
     name_rows,
+    note_flags,
     panels,
     plain,
+    programme_labels,
+    title,
 )
 
 if TYPE_CHECKING:
@@ -78,7 +83,7 @@ def samples(
     >>> axes = fd.pl.samples(adata, "condition", sample="donor", show=False)
     """
     result = Result.of(adata, key)
-    chosen = result.components(components)
+    chosen, labels = result.components(components), programme_labels(adata, key)
     study = Study.of(
         result, condition, sample, reference=reference, within=within, min_cells=min_cells
     )
@@ -86,17 +91,16 @@ def samples(
     width = max(2.2, 0.8 + 0.2 * points["place"].nunique() * (study.numbers is None))
     ncols = min(ncols or max(int(12 // width), 1), len(chosen))
     nrows = -(-len(chosen) // ncols)
-    axes = panels(nrows, ncols, (width * ncols + 1, 1.9 * nrows + 0.6))
+    axes = panels(nrows, ncols, (width * ncols + 1, 1.9 * nrows + 0.2))
     for ax, component in zip(axes, chosen, strict=False):
         _draw_samples(ax, points.assign(y=study.activity[points.index, component]), study)
-        ax.set_title(plain([f"{component}: {result.names[component]}"])[0], fontsize=8)
-        ax.tick_params(labelsize=8)
+        ax.set_title(title(f"{component}: {labels[component]}"), fontsize=8)
         if study.numbers is None:
             ax.set_xticks(range(len(ticks)), [])
             ax.set_xlim(-0.6, len(ticks) - 0.4)
     for ax in axes[len(chosen) - ncols : len(chosen)]:
         if study.numbers is None:
-            _name_columns(ax, ticks)
+            name_columns(ax, ticks)
         else:
             ax.set_xlabel(plain([condition])[0], fontsize=9)
     for ax in axes[::ncols]:
@@ -105,6 +109,7 @@ def samples(
         shown = axes[0].collections[: points["label"].nunique()]
         names = plain(points.sort_values("colour")["label"].unique())
         axes[0].figure.legend(shown, names, loc="outside right upper", frameon=False, fontsize=8)
+    note_flags(axes[0], (labels[component] for component in chosen))
     for ax in axes[len(chosen) :]:
         ax.remove()
     return finish(axes[: len(chosen)], show, save)
@@ -163,8 +168,10 @@ def _draw_samples(ax: Axes, points: pd.DataFrame, study: Study) -> None:
 @documented
 def effects(
     table: pd.DataFrame,
+    adata: AnnData | None = None,
     *,
     max_columns: int = 50,
+    key: str = "facet",
     ax: Axes | None = None,
     show: bool | None = None,
     save: Save = None,
@@ -178,6 +185,8 @@ def effects(
     ----------
     table
         What :func:`facet_dask.tl.compare` returned, or some of its rows.
+    adata
+        The data that were compared, to mark the programmes that have flags.
     max_columns
         Of more groups and levels than this, show those with the smallest p-values.
 
@@ -200,6 +209,9 @@ def effects(
     reference = table.attrs.get("reference")
     unit = {None: "Effect (s.d.)", "": "Change per unit (s.d.)"}.get(reference)
     unit = unit or plain([f"Difference from {reference} (s.d.)"])[0]
+    if adata is not None:
+        labels = zip(Result.of(adata, key).names, programme_labels(adata, key), strict=True)
+        table = table.assign(name=table["name"].replace(dict(labels)))
     smallest = table.groupby(["group", "level"], sort=False, observed=True)["p_value"].min()
     smallest = smallest.dropna() if smallest.count() > 1 else smallest
     if len(smallest) == 1:
@@ -215,10 +227,11 @@ def effects(
     # What all columns share goes into the title, and the rest into their labels.
     parts = columns.to_frame(index=False).astype(str)
     varies = parts.nunique() > 1
-    _name_columns(ax, [", ".join(row) for row in parts.loc[:, varies].to_numpy()])
-    title = [name for name in parts.iloc[0][~varies] if name != ALL_CELLS]
-    title += [f"the top {len(columns)} of {len(smallest):,}"] * (len(columns) < len(smallest))
-    ax.set_title(plain(["; ".join([*title, f"dots: FDR < {_SIGNIFICANT}"])])[0], fontsize=9)
+    name_columns(ax, [", ".join(row) for row in parts.loc[:, varies].to_numpy()])
+    notes = [name for name in parts.iloc[0][~varies] if name != ALL_CELLS]
+    notes += [f"the top {len(columns)} of {len(smallest):,}"] * (len(columns) < len(smallest))
+    ax.set_title(title("; ".join([*notes, f"dots: FDR < {_SIGNIFICANT}"]), 40), fontsize=9)
+    note_flags(ax, table["name"].unique())
     return finish(ax, show, save)
 
 
@@ -230,8 +243,9 @@ def _draw_intervals(table: pd.DataFrame, unit: str, given: Axes | None) -> Axes:
     ax.scatter(table["effect"], rows, s=16, color=colours, zorder=3)
     name_rows(ax, table["name"])
     ax.set_xlabel(unit)
-    title = [name for name in table.iloc[0][["level", "group"]].astype(str) if name != ALL_CELLS]
-    ax.set_title(plain([f"{', '.join(title)}; orange: FDR < {_SIGNIFICANT}"])[0], fontsize=9)
+    shown = [name for name in table.iloc[0][["level", "group"]].astype(str) if name != ALL_CELLS]
+    ax.set_title(title(f"{', '.join(shown)}; orange: FDR < {_SIGNIFICANT}", 40), fontsize=9)
+    note_flags(ax, table["name"])
     return ax
 
 
@@ -260,10 +274,12 @@ def recurrence(
     result = Result.of(adata, key)
     if (found := result.recurrence) is None:
         raise FacetError(f"The result {key!r} is not from `fd.tl.recurrent`. Set `key`.")
-    names = [f"{name} ({n})" for name, n in zip(result.names, found.n_samples, strict=True)]
+    labels = programme_labels(adata, key)
+    names = [f"{label} ({n})" for label, n in zip(labels, found.n_samples, strict=True)]
     ax = _draw_grid(found.similarity.T, names, "Cosine with the programme", ax, "Blues", 0, 1)
-    _name_columns(ax, found.samples if len(found.samples) <= MAX_GROUPS else [])
+    name_columns(ax, found.samples if len(found.samples) <= MAX_GROUPS else [])
     ax.set_xlabel(plain([found.sample])[0])
+    note_flags(ax, labels)
     return finish(ax, show, save)
 
 
@@ -277,11 +293,5 @@ def _draw_grid(
     ax.set_facecolor("0.85")
     ax.spines[:].set_visible(False)
     name_rows(ax, names)
-    ax.figure.colorbar(image, ax=ax, shrink=0.8).set_label(unit, fontsize=8)
+    colour_bar(ax, image, unit)
     return ax
-
-
-def _name_columns(ax: Axes, names: Iterable[Any]) -> None:
-    labels = plain(names)
-    slanted: dict[str, Any] = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
-    ax.set_xticks(range(len(labels)), labels, fontsize=8, **slanted)

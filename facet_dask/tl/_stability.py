@@ -52,7 +52,7 @@ def stability(
     still fall short, as each half has only half of its cells.
 
     Each half selects its own genes, if the fit did. Genes that you chose are shared by the halves,
-    which flatters weak programmes. All refits together cost two passes over the cells.
+    which flatters weak programmes. The matrix is read once for all refits.
 
     Parameters
     ----------
@@ -98,6 +98,7 @@ def stability(
             request.resources,
             folds=folds_of(adata, request, groupby, generator),
             n_splits=-(-n_refits // 2),
+            n_comps=[method.n_comps],
             rng=generator,
             check=partial(_check_unchanged, model.transform),
         ) as split:
