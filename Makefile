@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN = $(VENV)/bin
 INSTALL ?= $(BIN)/python -m pip install
 
-.PHONY: demo test lint docs benchmark quality reproduce
+.PHONY: demo test lint docs figures benchmark quality reproduce
 
 demo: $(VENV)/.with-cluster
 	$(BIN)/facet-dask demo -o output/demo.h5ad --report output/demo.html
@@ -20,6 +20,9 @@ lint: $(VENV)/.with-lint
 
 docs: $(VENV)/.with-docs
 	$(BIN)/sphinx-build --fail-on-warning --quiet docs docs/_build
+
+figures: $(VENV)/.with-benchmarks
+	$(BIN)/python pipelines/guide.py
 
 benchmark: $(VENV)/.with-benchmarks
 	$(BIN)/python pipelines/benchmarks/run.py $(ARGS)

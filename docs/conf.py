@@ -10,7 +10,7 @@ extensions = [
     "sphinx_click",
 ]
 # The folders hold tables that the pipelines write and the pages include.
-exclude_patterns = ["_build", "benchmarks/*", "quality/*", "reproductions/*"]
+exclude_patterns = ["_build", "benchmarks/*", "guide/*", "quality/*", "reproductions/*"]
 html_theme = "furo"
 default_role = "code"
 autodoc_typehints = "description"
