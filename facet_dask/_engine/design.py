@@ -31,9 +31,14 @@ class Term:
     def width(self) -> int:
         return 1 if self.shares is None else len(self.shares)
 
-    def is_partition(self, cells: Indices | slice) -> bool:
+    def is_partition(self, cells: Indices | Mask | slice) -> bool:
         """Whether each of these cells has exactly one of its levels."""
         return self.shares is not None and self.values[cells].min(initial=0) >= 0
+
+    def times(self, cells: Indices, coefficients: Floats) -> Floats:
+        if self.shares is None:
+            return self.values[cells, None] * coefficients
+        return np.vstack([coefficients, self.shares @ coefficients])[self.values[cells]]
 
     def rows(self, cells: Indices) -> sparse.csr_array:
         values = self.values[cells]
@@ -68,6 +73,13 @@ class Design:
             return intercept
         return sparse.hstack([intercept, *(term.rows(cells) for term in self.terms)], "csr")
 
+    def times(self, cells: Indices, coefficients: Floats) -> Floats:
+        """`rows(cells) @ coefficients`, without the long rows of labels that are unseen."""
+        total = np.tile(coefficients[0] * self.center, (len(cells), 1))
+        for term, start in zip(self.terms, self._starts, strict=False):
+            total += term.times(cells, coefficients[start : start + term.width])
+        return total
+
     def regress(self, values: NDArray[Any], cells: Indices) -> Floats:
         """The coefficients of the columns of `values`, over some cells."""
         products = sum(self.rows(part).T @ values[part] for part in self._parts(cells))
@@ -79,10 +91,10 @@ class Design:
         """Overwrite `values` with `values @ mixing + D @ shift`. Either step may be left out."""
         if mixing is None and shift is None:
             return values
-        for part in self._parts(np.arange(len(values))):
+        for part in _cut(np.arange(len(values)), _MOST_ROWS):
             rows = values[part[0] : part[-1] + 1]
             mixed = rows if mixing is None else rows @ mixing
-            rows[:] = mixed if shift is None else mixed + self.rows(part) @ shift
+            rows[:] = mixed if shift is None else mixed + self.times(part, shift)
         return values
 
     def inverse_gram(self, cells: Indices) -> InverseGram:
@@ -92,17 +104,19 @@ class Design:
             gram += rows.T @ rows
         return InverseGram.of(gram, self._widest_factor(cells))
 
-    @property
-    def inverting_bytes(self) -> int:
-        n_others = self.width - len(self._widest_factor(slice(None)))
+    def inverting_bytes(self, mask: Mask | None) -> int:
+        n_others = self.width - len(self._widest_factor(slice(None) if mask is None else mask))
         return 8 * n_others * (4 * self.width + 4 * n_others)
 
-    def _widest_factor(self, cells: Indices | slice) -> Indices:
+    @property
+    def _starts(self) -> Indices:
+        return np.cumsum([1, *(term.width for term in self.terms)])
+
+    def _widest_factor(self, cells: Indices | Mask | slice) -> Indices:
         """The columns of the term with most levels. Their block of DᵀD is diagonal."""
-        starts = np.cumsum([1, *(term.width for term in self.terms)])
         factors = [
             np.arange(start, start + term.width)
-            for start, term in zip(starts, self.terms, strict=False)
+            for start, term in zip(self._starts, self.terms, strict=False)
             if term.is_partition(cells)
         ]
         return max(factors, key=len, default=np.arange(0))
@@ -110,8 +124,11 @@ class Design:
     def _parts(self, cells: Indices) -> list[Indices]:
         # The row of a label that the fit never saw has an entry for every level.
         entries = 1 + sum(1 if term.is_partition(cells) else term.width for term in self.terms)
-        length = min(_MOST_ROWS, _MOST_ENTRIES // entries)
-        return np.split(cells, edges_by_rows(len(cells), length)[1:-1])
+        return _cut(cells, min(_MOST_ROWS, _MOST_ENTRIES // entries))
+
+
+def _cut(cells: Indices, length: int) -> list[Indices]:
+    return np.split(cells, edges_by_rows(len(cells), length)[1:-1])
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,7 +8,7 @@ from facet_dask._core.directions import HISTORY
 from facet_dask._core.method import Method
 from facet_dask._core.start import KRYLOV_PASSES
 from facet_dask._core.subsets import working_set_size
-from facet_dask._engine.design import Design
+from facet_dask._engine.job import Cells
 from facet_dask._kernels.products import padded_width
 from facet_dask._options.table import MAX_DENSE_GENES
 
@@ -71,10 +71,10 @@ class MemoryEstimate:
             max(products, gram.partial), driver, True, route, "8 to 14", per_term=8 * n_genes
         )
 
-    def with_design(self, design: Design) -> MemoryEstimate:
+    def with_design(self, cells: Cells) -> MemoryEstimate:
         """Add DᵀM, its regression and their copies, and the arrays that inverting DᵀD takes."""
-        products = design.width * self.per_term
-        driver = self.driver + 5 * products + design.inverting_bytes
+        products = cells.design.width * self.per_term
+        driver = self.driver + 5 * products + cells.design.inverting_bytes(cells.mask)
         return replace(self, partial=self.partial + products, driver=driver)
 
     def beside(self, size: int) -> MemoryEstimate:

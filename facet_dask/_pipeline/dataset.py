@@ -78,7 +78,7 @@ class Dataset:
         statistics = MemoryEstimate.of_statistics(n_columns, self.grouped_cells.n_groups)
         loadings = 12 * n_columns * steps.n_scores
         offsets = n_rows * (4 * steps.n_scores + 48) * (cells.batches is not None)
-        job = steps.with_design(cells.design).beside(statistics.partial + loadings + offsets)
+        job = steps.with_design(cells).beside(statistics.partial + loadings + offsets)
         if self.pools_batches:
             slabs = MemoryEstimate.of_slabs(cells.n_folds * cells.design.width * n_columns)
             job = replace(job, once=False) | slabs.beside(statistics.partial)

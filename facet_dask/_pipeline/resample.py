@@ -154,7 +154,7 @@ class _Sizes:
     @property
     def _gram(self) -> MemoryEstimate:
         widest = max(self.widest_by_fold, self.n_genes)
-        return MemoryEstimate.of_gram(widest).with_design(self.data.cells.design)
+        return MemoryEstimate.of_gram(widest).with_design(self.data.cells)
 
     @property
     def refit(self) -> int:

@@ -78,7 +78,7 @@ def members(
         everything = every_gene(model.transform.expression, n_genes)
         sweep = MemberSweep(everything, model.transform, weights[columns >= 0], design.width)
         resources = Resources(client=client, memory_limit=memory_limit)
-        with data.engine(sweep.estimate.with_design(design), resources) as engine:
+        with data.engine(sweep.estimate.with_design(data.cells), resources) as engine:
             applied, kind = present_scale(result, engine)
             if kind == "scaled" != applied.kind:
                 raise FacetError(

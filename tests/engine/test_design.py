@@ -37,6 +37,7 @@ def test_the_inverse_is_the_pseudo_inverse_of_the_scaled_matrix(seed, names, cen
     half = np.linalg.pinv(rows / lengths, 1e-7) / lengths[:, None]
     inverse, identity = design.inverse_gram(cells), np.eye(design.width)
     np.testing.assert_allclose(inverse @ identity, half @ half.T, atol=1e-9)
+    np.testing.assert_allclose(design.times(cells, half), rows @ half, atol=1e-9)
     np.testing.assert_allclose(identity @ inverse, half @ half.T, atol=1e-9)
 
 
@@ -48,8 +49,8 @@ def test_one_factor_takes_nothing_of_the_size_of_its_levels_squared(unseen):
     tracemalloc.start()
     shift = -design.regress(values, np.arange(10_000))
     applied = Design((design.terms[0], factor(np.full(10_000, -1), 5_000))) if unseen else design
-    left = applied.transform(values[:2_000].copy(), None, shift)
+    left = applied.transform(values.copy(), None, shift)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak < (60e6 if unseen else 5e6)  # Levels squared would take 200 MB.
+    assert peak < 5e6  # Levels squared would take 200 MB.
     assert unseen or np.allclose(left[::2], -left[1::2])
