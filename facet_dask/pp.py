@@ -37,6 +37,7 @@ def select_genes(
     layer: str | None = None,
     use_raw: bool = False,
     mask_obs: str | ArrayLike | None = None,
+    min_counts: float | None = None,
     mask_var: str | ArrayLike | None = None,
     exclude_genes: str | Iterable[str] | None = None,
     include_genes: str | Iterable[str] | None = None,
@@ -64,8 +65,8 @@ def select_genes(
 
     Returns
     -------
-    A row per gene, in `var` or as a table: `highly_variable`, which later fits and scanpy use, and
-    the `means`, `variances` and `n_cells_detected` of the logged values.
+    A row per gene, in `var` or as a table: `highly_variable`, which scanpy and `mask_var` take,
+    and the `means`, `variances` and `n_cells_detected` of the logged values.
 
     Examples
     --------

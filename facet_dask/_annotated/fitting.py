@@ -70,7 +70,7 @@ def store_fit(
     return store(
         adata,
         record,
-        fit.scores,
+        request.for_every_cell(fit.scores),
         loadings,
         arguments["key_added"],
         var=request.matrix.var,

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 from anndata import AnnData
+from numpy.typing import NDArray
 
 from facet_dask._annotated import genes
 from facet_dask._annotated.columns import column, mask
@@ -20,10 +21,15 @@ from facet_dask._engine.job import Cells
 from facet_dask._options.option import as_names
 from facet_dask._options.table import DataOptions, Resources
 from facet_dask._pipeline.dataset import Dataset
+from facet_dask._pipeline.droplets import SomeRows, cells_with
 from facet_dask._pipeline.fit import count_components
 from facet_dask._pipeline.prepare import expected_genes
+from facet_dask._pipeline.scoring import Scores
 from facet_dask._pipeline.statistics import Preprocessing
 from facet_dask.errors import FacetError, format_list, warn
+
+# The numbers of spots on Visium's slides, whose raw matrices come without positions.
+_SLIDES = (4_992, 14_336)
 
 
 @dataclass(frozen=True)
@@ -37,12 +43,20 @@ class Request:
     data: Dataset
     preprocessing: Preprocessing
     confounders: list[Confounder]
+    #: The cells that `min_counts` keeps, if it is given. `data` has only these.
+    kept: Mask | None = None
 
     @classmethod
     def of(
-        cls, adata: AnnData, arguments: Mapping[str, Any], *, for_activity: bool = False
+        cls,
+        adata: AnnData,
+        arguments: Mapping[str, Any],
+        *,
+        for_activity: bool = False,
+        kept: Mask | None = None,
     ) -> Request:
-        options = DataOptions.among(arguments)
+        """`min_counts` costs a pass over the matrix, unless the cells that it `kept` are known."""
+        options, resources = DataOptions.among(arguments), Resources.among(arguments)
         matrix = Matrix.choose(adata, options.layer, options.use_raw)
         chosen = mask(adata.obs, options.mask_obs, "mask_obs")
         allowed = mask(matrix.var, options.mask_var, "mask_var")
@@ -51,22 +65,40 @@ class Request:
             mask_obs=options.mask_obs if isinstance(options.mask_obs, str) else chosen,
             mask_var=options.mask_var if isinstance(options.mask_var, str) else allowed,
         )
-        cells, confounders = _cells(adata, options, chosen)
         eligible, forced = _candidates(matrix, options, allowed)
+        data, obs = matrix.dataset(adata, Cells()), adata.obs
+        if options.min_counts and kept is None:
+            kept = cells_with(options.min_counts, data, resources)
+        if kept is not None:
+            data = replace(data, source=SomeRows(data.source, kept))
+            obs, chosen = obs.iloc[np.flatnonzero(kept)], None if chosen is None else chosen[kept]
+        cells, confounders = _cells(obs, options, chosen)
         preprocessing = Preprocessing.among(
-            options.values(), log_base=_log_base(adata), for_activity=for_activity
+            options.values(),
+            log_base=stated_base(adata, options.layer),
+            is_spatial=_is_spatial(adata),
+            for_activity=for_activity,
         )
         marked = _highly_variable(matrix) if options.n_top_genes == "auto" else None
         if marked is not None and allowed is not None and not (allowed & ~marked).any():
             preprocessing = replace(preprocessing, n_top_genes="all")  # They are chosen already.
         if not (eligible | forced).any() and len(eligible):
             raise FacetError("No gene is left by `mask_var` and `exclude_genes`. Loosen them.")
-        data = replace(
-            matrix.dataset(adata, cells), eligible=eligible, forced=forced, marked=marked
-        )
-        return cls(
-            adata, options, Resources.among(arguments), matrix, data, preprocessing, confounders
-        )
+        data = replace(data, cells=cells, eligible=eligible, forced=forced, marked=marked)
+        data = replace(data, may_pool_batches=options.selection != "dispersion")
+        return cls(adata, options, resources, matrix, data, preprocessing, confounders, kept)
+
+    def of_kept_cells(self, values: NDArray[Any]) -> NDArray[Any]:
+        """From a row for each cell of `adata` to one for each cell of `data`."""
+        return values if self.kept is None else values[self.kept]
+
+    def for_every_cell(self, scores: Scores) -> Scores:
+        """The way back. Cells that were left out get zeros."""
+        if self.kept is None:
+            return scores
+        padded = Scores(*(np.zeros((len(self.kept), s.shape[1]), s.dtype) for s in scores))
+        padded.embedding[self.kept], padded.activity[self.kept] = scores
+        return padded
 
     def method(self, arguments: Mapping[str, Any]) -> Method:
         """The data choose the number and the sizes, unless the arguments give or imply them."""
@@ -94,17 +126,15 @@ def _highly_variable(matrix: Matrix) -> Mask | None:
     return np.asarray(values.isin(["true", "1", "1.0"]))
 
 
-def _cells(
-    adata: AnnData, options: DataOptions, chosen: Mask | None
-) -> tuple[Cells, list[Confounder]]:
+def _cells(obs: Any, options: DataOptions, chosen: Mask | None) -> tuple[Cells, list[Confounder]]:
     if chosen is not None and chosen.sum() < 2:
         raise FacetError(f"`mask_obs` leaves {chosen.sum()} cells, and a fit needs two.")
     named = [(name, "batch_key") for name in as_names(options.batch_key)]
     if len(named) > 1:
         raise FacetError("`batch_key` takes one column. Give the others as `covariates`.")
     named += [(name, "covariates") for name in options.covariates]
-    confounders = [Confounder.learn(adata.obs, n, chosen, option=option) for n, option in named]
-    terms = tuple(confounder.term(adata.obs) for confounder in confounders)
+    confounders = [Confounder.learn(obs, n, chosen, option=option) for n, option in named]
+    terms = tuple(confounder.term(obs) for confounder in confounders)
     cells = Cells(mask=chosen, design=Design(terms))
     if options.batch_key is not None:
         cells = replace(cells, batches=terms[0].values, n_batches=terms[0].width)
@@ -123,8 +153,15 @@ def _candidates(matrix: Matrix, options: DataOptions, allowed: Mask | None) -> t
     return eligible if allowed is None else eligible & allowed, forced & matrix.is_gene
 
 
-def _log_base(adata: AnnData) -> float:
-    """As scanpy's `log1p` records it."""
+def _is_spatial(adata: AnnData) -> bool:
+    return "spatial" in adata.obsm or "in_tissue" in adata.obs.columns or adata.n_obs in _SLIDES
+
+
+def stated_base(adata: AnnData, layer: str | None) -> float | None:
+    """As scanpy's `log1p` records it. The record does not say that any layer is logged."""
     record = adata.uns.get("log1p")
-    base = record.get("base") if isinstance(record, dict) else None
-    return np.e if base is None else float(base)
+    if not isinstance(record, dict):
+        return None
+    if (base := record.get("base")) is None:
+        return np.e if layer is None else None
+    return float(base)

@@ -136,4 +136,5 @@ def folds_of(
 ) -> NDArray[Any]:
     if groupby is None:
         return striped_folds(request.data, rng)
-    return grouped_folds(request.data, labels(column(adata.obs, groupby, "groupby"))[0])
+    groups = labels(column(adata.obs, groupby, "groupby"))[0]
+    return grouped_folds(request.data, request.of_kept_cells(groups))

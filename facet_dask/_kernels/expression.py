@@ -18,6 +18,7 @@ from facet_dask._core.types import Floats, Indices, Mask
 from facet_dask._kernels import simd
 from facet_dask._kernels.block import Block, index_dtype
 from facet_dask._kernels.compile import kernel
+from facet_dask._kernels.scales import Relog
 
 _SQRT_HALF_BITS = int(np.sqrt(0.5).view(np.int64))
 
@@ -34,12 +35,17 @@ class Curve(IntEnum):
 class Expression:
     """A value is `curve(count * target_sum / total)`, or `curve(count)` if `target_sum` is 0.
 
-    `gain` multiplies the curve's argument.
+    `gain` multiplies the curve's argument. `relog` comes before all of that.
     """
 
     curve: Curve = Curve.IDENTITY
     target_sum: float = 0.0
     gain: float = 1.0
+    relog: Relog | None = None
+
+    def converted(self, block: Block) -> Block:
+        """The block that the kernels start from."""
+        return self.relog.apply(block) if self.relog else block
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,6 +109,7 @@ class Transform:
 
     def apply(self, counts: Block, rows: Indices) -> tuple[Block, int]:
         """The prepared block of some rows, and how many of them hold none of the genes."""
+        counts = self.expression.converted(counts)
         room = len(counts.values) + len(rows) * len(self._tables[-1]) + 1
         out = Block(
             np.zeros(len(rows) + 1, np.int64),

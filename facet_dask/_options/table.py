@@ -55,6 +55,12 @@ class DataOptions(OptionGroup):
         "The cells to fit, as a boolean column of `obs`. In Python it can also be an array. The "
         "other cells are scored too.",
     )
+    min_counts: float | None = option(
+        None,
+        "positive",
+        "Leave out cells with fewer counts, such as the empty droplets of an unfiltered matrix. "
+        "They keep their rows, with scores of zero.",
+    )
     mask_var: Any = option(
         None,
         "text",
@@ -69,7 +75,8 @@ class DataOptions(OptionGroup):
         "auto",
         "flag",
         'Whether to scale each cell to `target_sum` and take log1p. `"auto"` does so for whole '
-        "counts, leaves logged or scaled values alone, and refuses anything else.",
+        "counts, leaves logged or scaled values alone, and refuses anything else. True also takes "
+        "counts with fractions.",
         words=("auto",),
     )
     target_sum: float = option(1e4, "positive", "Each cell's total after normalising.")

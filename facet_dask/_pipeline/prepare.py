@@ -15,6 +15,7 @@ from facet_dask._kernels.expression import Transform
 from facet_dask._options.table import Resources
 from facet_dask._pipeline.covariance import StreamedCovariance
 from facet_dask._pipeline.dataset import Dataset
+from facet_dask._pipeline.levels import within_batches
 from facet_dask._pipeline.model import MAX_LINEAR_VALUE
 from facet_dask._pipeline.statistics import Preprocessing, Statistics
 from facet_dask.errors import FacetError, format_list, logger, warn
@@ -62,7 +63,7 @@ class Prepared:
 
     def covariance(self, genes: Indices, *, tracks_depth: bool = False) -> StreamedCovariance:
         """The covariance of some genes, if there is room to work on it. It costs no pass."""
-        self.engine.plan.require(self.data.whole_job(self.needs(len(genes))))
+        self.engine.require(self.data.whole_job(self.needs(len(genes))))
         options, cells = self.statistics.options, self.data.cells
         pooled, (n_rows, n_columns) = self.statistics.moments[:, genes].pooled(), self.data.shape
         transform = Transform(
@@ -103,6 +104,8 @@ def prepare(
     planned = needs(expected_genes(data, preprocessing) if n_genes is None else n_genes)
     with data.engine(data.whole_job(planned), resources) as engine:
         statistics = preprocessing.measure(engine)
+        if data.pools_batches and data.cells.folds is None:  # Halves do this for themselves.
+            (statistics,) = within_batches(statistics, data, engine)
         if statistics.normaliser.kind == "scaled" and data.marked is not None:
             logger.info("Using the genes marked in var['highly_variable'].")
             data = replace(data, eligible=data.eligible & data.marked)

@@ -15,6 +15,7 @@ from facet_dask._engine.job import BlockView
 from facet_dask._engine.sweep import Partial, Sweep
 from facet_dask._kernels import products
 from facet_dask._kernels.expression import Transform
+from facet_dask._kernels.scales import TALLY_SHAPE, tally_cells
 from facet_dask._pipeline.value_kinds import ValueKinds
 from facet_dask.errors import warn
 
@@ -75,7 +76,7 @@ class ScoreSweep(Sweep):
         return len(self.loadings)
 
     def shapes(self) -> dict[str, tuple[int, ...]]:
-        return {"n_empty": (1,), "kinds": (len(ValueKinds._fields),)}
+        return {"n_empty": (1,), "kinds": TALLY_SHAPE if self.judges_values else (0,)}
 
     @cached_property
     def _padded(self) -> list[Floats]:
@@ -92,10 +93,10 @@ class ScoreSweep(Sweep):
         partial[str(view.start)] = scores
         partial["n_empty"] += n_empty
         if self.judges_values:
-            partial["kinds"] += ValueKinds.of(counts)
+            tally_cells(counts, rows, self.transforms[0].n_columns, partial["kinds"])
 
     @staticmethod
     def finish(partial: Partial) -> Scored:
-        n_empty, kinds = int(partial.pop("n_empty")[0]), ValueKinds(*partial.pop("kinds"))
+        n_empty, kinds = int(partial.pop("n_empty")[0]), ValueKinds(partial.pop("kinds"))
         blocks = {int(start): partial.pop(start) for start in sorted(partial, key=int)}
         return Scored(blocks, n_empty, kinds)

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
+from typing import TypeVar
 
 import numpy as np
 
@@ -11,23 +14,37 @@ from facet_dask._core.selection import Moments, dispersion_ranks, excess_varianc
 from facet_dask._core.types import Indices, Mask
 from facet_dask._engine.engine import Engine
 from facet_dask._kernels.expression import Expression
+from facet_dask._kernels.scales import tally_cells
 from facet_dask._options.table import DEFAULT_TOP_GENES, DataOptions
-from facet_dask._pipeline.normalisers import Normaliser
+from facet_dask._pipeline.droplets import describe_empty_droplets
+from facet_dask._pipeline.normalisers import AsGiven, Normaliser
 from facet_dask._pipeline.sweeps import StatisticsSweep
 from facet_dask._pipeline.value_kinds import LINEAR_KINDS, Kind, ValueKinds
 from facet_dask.errors import FacetError, logger, warn
 
+_T = TypeVar("_T")
 
-def peek(engine: Engine, *, for_counts: bool) -> ValueKinds:
-    """What the first block holds; or all do, if it could hide the counts that are expected."""
-    job = engine.job
+
+def judge_first_block(engine: Engine) -> ValueKinds:
+    job, found = engine.job, ValueKinds()
     with job.source.open() as read:
-        first = ValueKinds.of(read(*job.edges[:2].tolist()))
-    # Fractional counts of shallow cells look logged, but share no total.
-    if for_counts and first.kind == "logged" and not first.depth:
-        sweep = StatisticsSweep((), job.source.shape[1], job.cells.n_groups)
-        return ValueKinds(*engine.run(sweep)["kinds"])
-    return first
+        block = read(*job.edges[:2].tolist())
+    tally_cells(block, np.arange(block.n_rows), job.source.shape[1], found.tally)
+    return found
+
+
+def judge_all(engine: Engine) -> ValueKinds:
+    job = engine.job
+    sweep = StatisticsSweep((), job.source.shape[1], job.cells.n_groups)
+    return ValueKinds(engine.run(sweep)["kinds"])
+
+
+def foresee(engine: Engine, decide: Callable[[ValueKinds], _T]) -> _T:
+    """A decision from the first block, to be confirmed. Only all cells together are refused."""
+    first = judge_first_block(engine)
+    with suppress(FacetError):
+        return decide(first)
+    return decide(first if engine.job.n_blocks == 1 else judge_all(engine))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,7 +54,8 @@ class Preprocessing(DataOptions):
     is_expression: bool = True  # Other matrices are only centred, whatever they look like.
     was_fitted: bool = False  # If so, scanpy may have logged the counts since.
     for_activity: bool = False  # It needs each gene's moments on the linear scale too.
-    log_base: float = np.e  # That of values that come logged.
+    log_base: float | None = None  # The stated one, for logged values that show none.
+    is_spatial: bool = False  # Spots beside the tissue are not empty droplets.
 
     def n_genes(self, n_eligible: int, kind: Kind = "counts") -> int:
         """How many genes to take. Scaled data have nothing to rank."""
@@ -50,18 +68,17 @@ class Preprocessing(DataOptions):
     def measure(self, engine: Engine) -> Statistics:
         """The statistics pass. It is repeated only if the first block was misleading."""
         n_columns, n_groups = engine.job.source.shape[1], engine.job.cells.n_groups
-        for_counts = self.normalize not in ("auto", False)
-        found = peek(engine, for_counts=for_counts) if self.is_expression else ValueKinds()
-        normaliser = self._normaliser(found, n_columns)
+        decide = partial(self._normaliser, n_columns=n_columns)
+        normaliser = foresee(engine, decide) if self.is_expression else decide(ValueKinds())
         while True:
             expressions = self.expressions(normaliser)
             sums = engine.run(StatisticsSweep(expressions, n_columns, n_groups))
-            found = ValueKinds(*sums["kinds"])
-            if self.normalize == "auto":
-                found.refuse_mixture()
-            normaliser = self._normaliser(found, n_columns)
+            found = ValueKinds(sums["kinds"])
+            normaliser = decide(found)
             if self.expressions(normaliser) == expressions:
                 break
+        if self.is_expression and not self.was_fitted:
+            self._check_droplets(found)
         if self.is_expression and normaliser.kind == "counts" and not normaliser.takes_counts:
             warn(
                 "The values look like counts, but normalize=False uses them as they are. "
@@ -73,13 +90,25 @@ class Preprocessing(DataOptions):
         return Statistics(self, normaliser, moments[0], moments[-1])
 
     def _normaliser(self, found: ValueKinds, n_columns: int) -> Normaliser:
+        if not self.is_expression:
+            return AsGiven(kind=found.kind, n_columns=n_columns, target_sum=self.target_sum)
+        found = found.given(self.log_base)
+        if self.normalize == "auto":
+            found.refuse_mixture()
         normalize = False if self.was_fitted and found.kind not in LINEAR_KINDS else self.normalize
-        settings = {
-            "n_columns": n_columns,
-            "target_sum": self.target_sum,
-            "log_base": self.log_base,
-        }
-        return Normaliser.choose(found, normalize, **settings)
+        return Normaliser.choose(found, normalize, n_columns=n_columns, target_sum=self.target_sum)
+
+    def _check_droplets(self, found: ValueKinds) -> None:
+        if self.min_counts and found.kind not in LINEAR_KINDS:
+            raise FacetError(
+                f"`min_counts` needs counts, but these values are {found.kind}. Choose the counts "
+                "with `layer` or `use_raw`, or choose the cells with `mask_obs`."
+            )
+        if self.is_spatial or not (message := describe_empty_droplets(found.sizes)):
+            return
+        if not self.min_counts:
+            raise FacetError(f"{message} If every row is a cell or a spot, set it to 1.")
+        warn(message)
 
     def expressions(self, normaliser: Normaliser) -> tuple[Expression, ...]:
         """That of the fit, and then the linear one, if it is another and is needed."""

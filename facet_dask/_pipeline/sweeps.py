@@ -14,10 +14,8 @@ from facet_dask._engine.sweep import Partial, Sweep
 from facet_dask._kernels import products
 from facet_dask._kernels.block import Block
 from facet_dask._kernels.expression import Expression, Transform, add_moments
+from facet_dask._kernels.scales import TALLY_SHAPE, tally_cells
 from facet_dask._pipeline.depth import N_DEPTH_TERMS, depth_terms
-from facet_dask._pipeline.value_kinds import ValueKinds
-
-_KINDS = (len(ValueKinds._fields),)
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,16 +33,17 @@ class StatisticsSweep(Sweep):
 
     def shapes(self) -> dict[str, tuple[int, ...]]:
         moments = len(self.expressions), self.n_groups, 3, self.n_columns
-        return {"n_cells": (self.n_groups,), "moments": moments, "kinds": _KINDS}
+        return {"n_cells": (self.n_groups,), "moments": moments, "kinds": TALLY_SHAPE}
 
     def add(self, partial: Partial, view: BlockView) -> None:
         block = view.counts()
-        partial["kinds"] += ValueKinds.of(block)
+        tally_cells(block, view.rows, self.n_columns, partial["kinds"])
+        blocks = [how.converted(block) for how in self.expressions]
         for group, rows in view.groups():
             before = partial["n_cells"][group]
-            for moments, how in zip(partial["moments"], self.expressions, strict=True):
+            for moments, how, own in zip(partial["moments"], self.expressions, blocks, strict=True):
                 settings = int(how.curve), how.target_sum, how.gain
-                add_moments(*block, rows, *settings, before, moments[group])
+                add_moments(*own, rows, *settings, before, moments[group])
             partial["n_cells"][group] += len(rows)
 
     @staticmethod

@@ -14,6 +14,7 @@ import pandas as pd
 
 from facet_dask._annotated.gene_union import GeneUnion
 from facet_dask._annotated.matrix import Matrix
+from facet_dask._annotated.request import stated_base
 from facet_dask._options.docstrings import documented
 from facet_dask._options.option import check_choice
 from facet_dask._options.table import ReadOptions
@@ -142,12 +143,16 @@ def stack(
     # A fit keeps these, to read each file in a projection as it was read here.
     changed = {"left_out": genes.left_out, "zero_filled": genes.zero_filled}
     changed = {name: listed for name, listed in changed.items() if len(listed)}
+    uns: dict[str, Any] = {"joined_genes": changed} if changed else {}
+    bases = {stated_base(part, layer) for part in parts.values()}
+    if len(bases) == 1 and None not in bases:
+        uns["log1p"] = {"base": bases.pop()}
     return ad.AnnData(
         lazy_matrix(Stacked(sources)),
         obs=_storable(joined.obs),
         var=_storable(var),
         obsm=dict(joined.obsm),
-        uns={"joined_genes": changed} if changed else None,
+        uns=uns,
     )
 
 

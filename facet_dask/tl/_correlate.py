@@ -10,7 +10,7 @@ import pandas as pd
 from anndata import AnnData
 
 from facet_dask._annotated.genes import gene_names, symbols
-from facet_dask._annotated.rereading import every_gene, present_scale, scored_matrix
+from facet_dask._annotated.rereading import every_gene, present_scale, scored_cells, scored_matrix
 from facet_dask._annotated.results import Result
 from facet_dask._engine.design import Design, Term
 from facet_dask._engine.job import Cells
@@ -18,6 +18,7 @@ from facet_dask._engine.memory import MemoryEstimate
 from facet_dask._kernels.expression import Expression
 from facet_dask._options.docstrings import documented
 from facet_dask._options.table import Resources
+from facet_dask._pipeline.droplets import SomeRows
 from facet_dask._pipeline.sweeps import CorrelationSweep
 
 if TYPE_CHECKING:
@@ -34,8 +35,8 @@ def correlate(
 ) -> pd.DataFrame:
     """Correlate each gene, selected or not, with each programme's activity, in one pass.
 
-    It uses all cells, and the matrix that was scored as it is now. Counts are normalised and
-    logged. Logged or scaled values are used as they are, and nothing is corrected.
+    It uses all cells that `min_counts` kept, and the matrix that was scored as it is now. Counts
+    are normalised and logged, logged values keep the fit's scale, and nothing is corrected.
 
     Parameters
     ----------
@@ -57,15 +58,17 @@ def correlate(
     """
     result = Result.of(adata, key)
     matrix = scored_matrix(result)
-    n_cells, n_genes = matrix.source.shape
-    scores = result.scores.astype(np.float64)
+    source, scores = matrix.source, result.scores
+    if (kept := scored_cells(result)) is not None:
+        source, scores = SomeRows(source, kept), scores[kept]
+    (n_cells, n_genes), scores = source.shape, scores.astype(np.float64)
     scores -= scores.mean(axis=0)
     design = Design(tuple(Term(values) for values in scores.T))
     sweep = CorrelationSweep(every_gene(Expression(), n_genes), design.width)
     needs = replace(
         MemoryEstimate.of_scores(n_cells, design.width), partial=sweep.nbytes, once=True
     )
-    data = matrix.dataset(adata, Cells(design=design))
+    data = replace(matrix.dataset(adata, Cells(design=design)), source=source)
     with data.engine(needs, Resources(client=client, memory_limit=memory_limit)) as engine:
         applied, kind = present_scale(result, engine)
         sums = engine.run(replace(sweep, transform=every_gene(applied.expression, n_genes)))

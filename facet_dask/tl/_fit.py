@@ -45,6 +45,7 @@ def facet(
     layer: str | None = None,
     use_raw: bool = False,
     mask_obs: str | ArrayLike | None = None,
+    min_counts: float | None = None,
     mask_var: str | ArrayLike | None = None,
     exclude_genes: str | Iterable[str] | None = None,
     include_genes: str | Iterable[str] | None = None,
@@ -111,6 +112,7 @@ def aspca(
     layer: str | None = None,
     use_raw: bool = False,
     mask_obs: str | ArrayLike | None = None,
+    min_counts: float | None = None,
     mask_var: str | ArrayLike | None = None,
     exclude_genes: str | Iterable[str] | None = None,
     include_genes: str | Iterable[str] | None = None,
@@ -168,6 +170,7 @@ def path(
     layer: str | None = None,
     use_raw: bool = False,
     mask_obs: str | ArrayLike | None = None,
+    min_counts: float | None = None,
     mask_var: str | ArrayLike | None = None,
     exclude_genes: str | Iterable[str] | None = None,
     include_genes: str | Iterable[str] | None = None,
@@ -237,6 +240,7 @@ def tune(
     layer: str | None = None,
     use_raw: bool = False,
     mask_obs: str | ArrayLike | None = None,
+    min_counts: float | None = None,
     mask_var: str | ArrayLike | None = None,
     exclude_genes: str | Iterable[str] | None = None,
     include_genes: str | Iterable[str] | None = None,
@@ -261,7 +265,7 @@ def tune(
 ) -> pd.DataFrame:
     """Compare numbers of programmes and of genes, on disjoint halves of the cells.
 
-    All settings together cost two passes over the cells. `adata` is not changed.
+    All settings share their sums over the cells. `adata` is not changed.
 
     Parameters
     ----------
@@ -309,6 +313,7 @@ def plan(
     layer: str | None = None,
     use_raw: bool = False,
     mask_obs: str | ArrayLike | None = None,
+    min_counts: float | None = None,
     mask_var: str | ArrayLike | None = None,
     exclude_genes: str | Iterable[str] | None = None,
     include_genes: str | Iterable[str] | None = None,
@@ -342,7 +347,8 @@ def plan(
 
     Returns
     -------
-    The route, passes, blocks, threads, memory and scratch space, as text.
+    The route, passes, blocks, threads, memory and scratch space, as text. With `min_counts` they
+    are upper bounds, as if every cell were kept.
 
     Examples
     --------
@@ -352,7 +358,7 @@ def plan(
     'gram'
     """
     arguments = dict(locals())
-    request = Request.of(adata, arguments)
+    request = Request.of(adata, arguments, kept=np.ones(adata.n_obs, bool) if min_counts else None)
     data, n_genes = request.data, expected_genes(request.data, request.preprocessing)
     needs = data.whole_job(needs_of(data, request.method(arguments))(n_genes))
     shape = {

@@ -12,7 +12,7 @@ from facet_dask._annotated.columns import mask, text
 from facet_dask._annotated.genes import gene_names, identifiers, symbols
 from facet_dask._annotated.matrix import Matrix
 from facet_dask._annotated.record import Members
-from facet_dask._annotated.rereading import every_gene, present_scale, scored_matrix
+from facet_dask._annotated.rereading import every_gene, present_scale, scored_cells, scored_matrix
 from facet_dask._annotated.results import Result
 from facet_dask._annotated.storing import amend
 from facet_dask._core.types import Indices, Mask
@@ -91,6 +91,7 @@ def members(
             inverse = design.inverse_gram(data.cells.chosen(0, adata.n_obs))
             evidence = sweep.measure(engine, inverse, data.n_cells)
             tested = (evidence.products.yy > 0) & matrix.is_gene
+            activity = activity if data.cells.mask is None else activity[data.cells.mask]
             tests = evidence.test(activity, tested, signed=bool((model.loadings < 0).any()))
 
     pairs = tests.members(max_fdr, min_effect)
@@ -122,4 +123,5 @@ def _fitted_cells(result: Result) -> Mask | None:
     usable = (
         chosen in obs.columns if isinstance(chosen, str) else np.shape(chosen) == (len(obs.index),)
     )
-    return mask(obs, chosen, "mask_obs") if usable else None
+    fitted, kept = mask(obs, chosen, "mask_obs") if usable else None, scored_cells(result)
+    return fitted if kept is None else kept if fitted is None else kept & fitted

@@ -5,7 +5,6 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 import pandas as pd
 from anndata import AnnData
 
@@ -14,6 +13,7 @@ from facet_dask._annotated.gene_map import GeneMap
 from facet_dask._annotated.imported import lacks_statistics, score_imported
 from facet_dask._annotated.matrix import Matrix
 from facet_dask._annotated.record import Record
+from facet_dask._annotated.request import stated_base
 from facet_dask._annotated.results import Result
 from facet_dask._annotated.storing import check_key, store
 from facet_dask._engine.design import Design
@@ -23,9 +23,8 @@ from facet_dask._options.docstrings import documented
 from facet_dask._options.option import check_choice
 from facet_dask._options.table import Normalize, Resources
 from facet_dask._pipeline.model import Model
-from facet_dask._pipeline.normalisers import Normaliser
+from facet_dask._pipeline.projection import score_new_cells
 from facet_dask._pipeline.scoring import Scores
-from facet_dask._pipeline.statistics import peek
 from facet_dask.errors import collected_warnings
 
 if TYPE_CHECKING:
@@ -69,7 +68,8 @@ def project(
     normalize
         `"auto"` treats the values as the fit did, and refuses values of another kind. True says
         that they are counts, to be logged as the fit's values were. False says that they are
-        already on the fit's scale.
+        logged already. Logged values in another base or at another total are converted where
+        that is exact. True and False also overrule a refusal that is only for want of proof.
     key_added
         Store the scores under this key. The default is the reference's.
 
@@ -106,7 +106,7 @@ def project(
             record = replace(record, warnings=warnings)
         else:
             applied = result.model.normaliser.for_new_cells(normalize)
-            model, scores = _score(adata, found, applied, normalize, resources)
+            model, scores = _score(adata, found, layer, normalize, resources)
             read["normalize"], record = applied.keyword, replace(result, model=found.model)
             as_before = all(result.reading.get(name) == value for name, value in read.items())
             # Fitted cells that are read as before only get their scores back.
@@ -120,21 +120,23 @@ def project(
 def _score(
     adata: AnnData,
     found: Alignment,
-    applied: Normaliser,
+    layer: str | None,
     normalize: Normalize,
     resources: Resources,
 ) -> tuple[Model, Scores]:
     """One pass, with the statistics of the fit."""
     stored = found.model
-    fitted, n_columns = stored.normaliser, found.matrix.source.shape[1]
-    model = stored.thaw().aligned(found.columns, n_columns, applied.expression, applied.linear)
     terms = tuple(confounder.term(adata.obs, are_new=True) for confounder in stored.confounders)
     data = found.matrix.dataset(adata, Cells(design=Design(terms)))
     needs = replace(MemoryEstimate.of_scores(adata.n_obs, 2 * len(found.coverage)), once=True)
     with data.engine(needs, resources) as engine:
-        fitted.check(peek(engine, for_counts=applied.takes_counts), normalize)
-        scored = model.multiply(engine, np.float32, judge_values=True)
-    fitted.check(scored.kinds, normalize)  # The first block may not have shown everything.
-    fitted.warn_about(scored.kinds, found.n_counted, applied)
-    scored.warn_about_empty_cells()
+        model, scored = score_new_cells(
+            stored.thaw(),
+            stored.normaliser,
+            engine,
+            found.columns,
+            n_counted=found.n_counted,
+            normalize=normalize,
+            log_base=stated_base(adata, layer),
+        )
     return model, model.finish(scored.take(), data.cells.design)

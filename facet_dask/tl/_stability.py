@@ -12,6 +12,7 @@ from anndata import AnnData
 from facet_dask._annotated.confounders import Confounder
 from facet_dask._annotated.genes import gene_names
 from facet_dask._annotated.request import Request
+from facet_dask._annotated.rereading import scored_cells
 from facet_dask._annotated.results import Result
 from facet_dask._annotated.samples import name_samples
 from facet_dask._annotated.storing import amend
@@ -125,7 +126,9 @@ def _as_fitted(result: Result, **resources: Any) -> Request:
     as_fitted: dict[str, Any] = {"n_top_genes": n_top_genes, "covariates": covariates}
     if not result.ranked:  # The stored genes decide, whatever the mask's column holds now.
         as_fitted["mask_var"] = None
-    request = Request.of(result.adata, result.params | as_fitted | resources)
+    request = Request.of(
+        result.adata, result.params | as_fitted | resources, kept=scored_cells(result)
+    )
     data, names = request.data, gene_names(request.matrix.var)
     if not result.ranked:
         data = replace(data, eligible=data.eligible & names.isin(result.genes))

@@ -128,18 +128,6 @@ def test_row_numbers_do_not_pass_for_gene_names(counts, expected, label):
     np.testing.assert_allclose(scores, expected.obsm["X_facet"], atol=1e-5)
 
 
-def test_the_depth_of_logged_values_is_measured_and_compared(counts, expected):
-    shallow = fitted(with_matrix(counts, reference.logged(counts.X, 600)))
-    scores = scores_of(counts, shallow, normalize=True)
-    np.testing.assert_allclose(scores, shallow.obsm["X_facet"], atol=1e-4)
-    with pytest.raises(fd.FacetError, match=r"fitted at 600 counts.*logged at 10000"):
-        scores_of(at_stage(counts, "logged"), shallow)
-    with pytest.warns(fd.FacetWarning, match=r"fitted at 10000 counts.*logged at 600"):
-        scores_of(shallow, expected, normalize=False)
-    with pytest.warns(fd.FacetWarning, match="Assuming 10000"):
-        scores_of(counts, fitted(shallow[:, :140].copy()), normalize=True)
-
-
 def test_what_shifts_the_scores_is_reported_and_stored(counts, expected):
     with pytest.warns(fd.FacetWarning, match="new ones are counts, and normalize=False"):
         scores_of(counts, expected, normalize=False)
@@ -147,7 +135,7 @@ def test_what_shifts_the_scores_is_reported_and_stored(counts, expected):
     model = fitted(counts, batch_key="cell_type")
     del cells.obs["cell_type"]
     with pytest.warns(fd.FacetWarning):
-        fd.tl.project(cells, model)
+        fd.tl.project(cells, model, normalize=True)
     stored = " ".join(cells.uns["facet"]["warnings"].values())
     assert "totals count 100 genes here, and the fit had 300" in stored
     assert "no column 'cell_type'" in stored
@@ -166,8 +154,7 @@ def test_genes_dropped_after_the_logarithm_do_not_lower_the_depth(counts):
     logged = at_stage(counts, "logged")
     model = fitted(logged[:, np.argsort(logged.X.sum(axis=0))[30:]].copy())
     np.testing.assert_allclose(scores_of(logged, model), model.obsm["X_facet"], atol=1e-5)
-    with pytest.warns(fd.FacetWarning, match="Assuming 10000"):
-        scores = scores_of(counts, model, normalize=True)
+    scores = scores_of(counts, model, normalize=True)
     np.testing.assert_allclose(scores, model.obsm["X_facet"], atol=1e-4)
 
 

@@ -170,5 +170,5 @@ def test_correlations_log_counts_that_were_put_back_and_report_a_gene_subset(cou
     expected = fd.tl.correlate(adata)
     adata.X = counts.X
     pd.testing.assert_frame_equal(fd.tl.correlate(adata), expected, atol=1e-5)
-    with pytest.warns(fd.FacetWarning, match="totals count 100 genes here"):
+    with pytest.raises(fd.FacetError, match="totals count 100 genes here"):
         fd.tl.correlate(adata[:, :100])

@@ -1,0 +1,85 @@
+"""Telling an unfiltered droplet matrix, and leaving its empty droplets out."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+
+from facet_dask._core.types import Indices, Mask
+from facet_dask._engine.memory import MemoryEstimate
+from facet_dask._kernels.block import Block
+from facet_dask._options.table import Resources
+from facet_dask._pipeline.dataset import Dataset
+from facet_dask._pipeline.totals import Totals, TotalsSweep
+from facet_dask._sources.derived import Stacked
+from facet_dask._sources.source import Read, Source
+from facet_dask.errors import FacetError, logger
+
+# An imaging panel has few counts in every cell, and so no deep cells to compare the others with.
+_SHALLOWEST_CELLS, _FULLEST_EMPTY_DROPLET = 300, 100
+_MOSTLY = 0.6
+
+
+def describe_empty_droplets(sizes: Totals) -> str | None:
+    """What to tell the user, if most rows hold next to nothing beside the cells."""
+    # Empty droplets can hold most of the counts between them, but hardly three quarters.
+    of_cells, n_rows = sizes.holding(0.25), sizes.cells.sum()
+    limit = min(of_cells / 10, _FULLEST_EMPTY_DROPLET)
+    if of_cells < _SHALLOWEST_CELLS or (n_empty := sizes.below(limit)) <= _MOSTLY * n_rows:
+        return None
+    return (
+        f"This looks like an unfiltered droplet matrix: {n_empty:,.0f} of its {n_rows:,.0f} "
+        f"barcodes have under {limit:.0f} counts or genes, and the cells about "
+        f"{round(of_cells, -2):,.0f}. The programmes would be those of ambient RNA. Use the "
+        "filtered matrix, or fit the counts with `min_counts` at about "
+        f"{np.clip(round(of_cells / 10, -2), 100, 1_000):.0f}."
+    )
+
+
+def cells_with(min_counts: float, data: Dataset, resources: Resources) -> Mask:
+    """One pass, which keeps a byte for each row."""
+    sweep = TotalsSweep(data.shape[1], min_counts)
+    with data.engine(MemoryEstimate(once=True), resources) as engine:
+        kept = sweep.finish(engine.run(sweep))
+    if kept.sum() < 2:
+        raise FacetError(
+            f"`min_counts` is {min_counts:g}, which leaves {kept.sum()} cells, and a fit needs "
+            "two. Lower it, or choose the counts with `layer` or `use_raw`."
+        )
+    logger.info("%d of %d cells have at least %g counts.", kept.sum(), len(kept), min_counts)
+    return kept
+
+
+class SomeRows(Stacked):
+    """Some rows of a source, in order. The others cost a job no memory, and are read only once."""
+
+    def __init__(self, source: Source, kept: Mask) -> None:
+        super().__init__([source])
+        self._rows = np.flatnonzero(kept)
+        self.shape = len(self._rows), source.shape[1]
+
+    def edges(self, values: int) -> Indices:
+        return np.unique(np.searchsorted(self._rows, super().edges(values)))
+
+    def fingerprint(self) -> str | None:
+        inner = super().fingerprint()
+        return inner and inner + hashlib.sha256(self._rows.data).hexdigest()
+
+    @contextmanager
+    def open(self) -> Iterator[Read]:
+        """Errors name a row by its number in the whole source."""
+        with super().open() as read_all:
+
+            def read(start: int, stop: int) -> Block:
+                rows = self._rows[start:stop]
+                block = read_all(int(rows[0]), int(rows[-1]) + 1)
+                lengths, is_kept = np.diff(block.offsets), np.zeros(block.n_rows, bool)
+                is_kept[rows - rows[0]] = True
+                stored = is_kept.repeat(lengths)
+                offsets = np.append(0, np.cumsum(lengths[is_kept]))
+                return Block(offsets, block.indices[stored], block.values[stored])
+
+            yield read
