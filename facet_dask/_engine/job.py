@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from facet_dask._core.types import Indices, Mask
+from facet_dask._core.types import Floats, Indices, Mask
 from facet_dask._engine.cache import BlockCache
 from facet_dask._engine.design import Design
 from facet_dask._kernels.block import Block
@@ -99,6 +99,10 @@ class BlockView:
 
     def design(self, rows: Indices) -> sparse.csr_array:
         return self._cells.design.rows(self.start + rows)
+
+    def predicted(self, rows: Indices, coefficients: Floats) -> Floats:
+        """The design of some rows, times coefficients."""
+        return self._cells.design.times(self.start + rows, coefficients)
 
     def folds(self) -> Iterator[tuple[int, Indices]]:
         return self._split(self._labels(self._cells.folds))

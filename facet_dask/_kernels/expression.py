@@ -7,7 +7,7 @@ import math
 from dataclasses import dataclass, replace
 from enum import IntEnum
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numba
 import numpy as np
@@ -96,30 +96,61 @@ class Transform:
         return np.clip(-self.mean * self._factor, -self.max_value, self.max_value)
 
     @cached_property
-    def _tables(self) -> tuple[NDArray[np.uint8], NDArray[np.uint32], Floats, Indices, Floats]:
-        """For the kernel: the chosen columns and their places, lines and bounds, and full genes."""
+    def _places(self) -> tuple[NDArray[np.uint8], NDArray[np.uint32]]:
+        """Whether each column is chosen, and its place among those that are."""
         is_chosen, place_of = (
             np.zeros(self.n_columns, np.uint8),
             np.zeros(self.n_columns, np.uint32),
         )
         is_chosen[self.genes], place_of[self.genes] = 1, np.arange(len(self.genes))
+        return is_chosen, place_of
+
+    @cached_property
+    def _lines(self) -> tuple[Floats, Indices, Floats]:
+        """Each gene's slope, intercept and bounds; and the full genes, and their zeros."""
         factor, shift, full = self._factor, self.shift, np.flatnonzero(self._is_full)
         line = factor, -self.mean * factor - shift, -self.max_value - shift, self.max_value - shift
-        return is_chosen, place_of, np.column_stack(line).ravel(), full, self._at_zero[full]
+        return np.column_stack(line).ravel(), full, self._at_zero[full]
 
     def apply(self, counts: Block, rows: Indices) -> tuple[Block, int]:
         """The prepared block of some rows, and how many of them hold none of the genes."""
-        counts = self.expression.converted(counts)
-        room = len(counts.values) + len(rows) * len(self._tables[-1]) + 1
+        return self.finish(self.select(counts, rows))
+
+    def select(self, counts: Block, rows: Indices) -> Selected:
+        """The costlier half of `apply`, which transforms of the same genes and values can share."""
+        counts, room = self.expression.converted(counts), len(counts.values) + 1
         out = Block(
             np.zeros(len(rows) + 1, np.int64),
             np.empty(room, index_dtype(len(self.genes))),
+            np.empty(room, counts.values.dtype),
+        )
+        totals = np.empty(len(rows))
+        _select(*counts, rows, *self._places, *out, totals)
+        return Selected(_trimmed(out), totals)
+
+    def finish(self, selected: Selected) -> tuple[Block, int]:
+        block, how = selected.block, self.expression
+        room = len(block.values) + block.n_rows * len(self._lines[1]) + 1
+        out = Block(
+            np.zeros_like(block.offsets),
+            np.empty(room, block.indices.dtype),
             np.empty(room, self.dtype),
         )
-        how = int(self.expression.curve), self.expression.target_sum, self.expression.gain
-        n_empty = _prepare(*(*counts, rows, *how, *self._tables, *out))
-        size = out.offsets[-1]
-        return Block(out.offsets, out.indices[:size], out.values[:size]), n_empty
+        settings = int(how.curve), how.target_sum, how.gain
+        n_empty = _finish(*block, selected.totals, *settings, *self._lines, *out)
+        return _trimmed(out), n_empty
+
+
+class Selected(NamedTuple):
+    """The stored values of some genes, and each cell's total over all genes."""
+
+    block: Block
+    totals: Floats
+
+
+def _trimmed(block: Block) -> Block:
+    size = block.offsets[-1]
+    return Block(block.offsets, block.indices[:size], block.values[:size])
 
 
 @numba.njit(inline="always")
@@ -136,12 +167,17 @@ def _log(x: float) -> float:
 
 
 @numba.njit(fastmath={"reassoc"})
-def _size_factor(counts: NDArray[Any], target_sum: float) -> float:
-    if target_sum == 0:
-        return 1.0
+def _total(counts: NDArray[Any]) -> float:
     total = 0.0
     for k in range(len(counts)):
         total += counts[k]
+    return total
+
+
+@numba.njit(inline="always")
+def _size_factor(total: float, target_sum: float) -> float:
+    if target_sum == 0:
+        return 1.0
     return target_sum / total if total > 0 else 0.0
 
 
@@ -185,7 +221,7 @@ def add_moments(
             indices[offsets[row] : offsets[row + 1]],
             values[offsets[row] : offsets[row + 1]],
         )
-        _express(counts, gain * _size_factor(counts, target_sum), curve, expressed)
+        _express(counts, gain * _size_factor(_total(counts), target_sum), curve, expressed)
         if row == rows[0]:
             for k in range(len(genes)):
                 sums[genes[k], 0] = expressed[k]
@@ -207,28 +243,20 @@ def add_moments(
 
 
 @kernel
-def _prepare(
+def _select(
     offsets: NDArray[np.int64],
     indices: NDArray[Any],
     values: NDArray[Any],
     rows: Indices,
-    curve: int,
-    target_sum: float,
-    gain: float,
     is_chosen: NDArray[np.uint8],
     place_of: NDArray[np.uint32],
-    lines: Floats,
-    full_genes: Indices,
-    full_zeros: Floats,
     out_offsets: NDArray[np.int64],
     out_genes: NDArray[Any],
     out_values: NDArray[Any],
-) -> int:
-    """Which entries are kept is unpredictable, so loops write them all and advance past some."""
-    n_genes = len(lines) // 4
-    found, last_seen = np.empty(n_genes + 1, np.uint32), np.full(n_genes, -1, np.int32)
-    chosen, expressed = np.empty(n_genes, values.dtype), np.empty(n_genes)
-    size, n_empty = uint64(0), 0
+    totals: Floats,
+) -> None:
+    """Which entries are kept is unpredictable, so it writes all and advances past some."""
+    found, size = np.empty(len(is_chosen) + 1, np.uint32), uint64(0)
     for position, row in enumerate(rows):
         start, stop = uint64(offsets[row]), uint64(offsets[row + 1])
         n_found = uint64(0)
@@ -236,20 +264,50 @@ def _prepare(
             found[n_found] = k
             n_found += is_chosen[indices[k]]
         for k in range(n_found):
-            gene = place_of[indices[found[k]]]
-            out_genes[size + k], chosen[k], last_seen[gene] = gene, values[found[k]], position
-        factor = gain * _size_factor(values[start:stop], target_sum)
-        _express(chosen[:n_found], factor, curve, expressed)
-        for k in range(n_found):
-            line = uint64(4) * out_genes[size + k]
+            out_genes[size + k], out_values[size + k] = (
+                place_of[indices[found[k]]],
+                values[found[k]],
+            )
+        size += n_found
+        out_offsets[position + 1], totals[position] = size, _total(values[start:stop])
+
+
+@kernel
+def _finish(
+    offsets: NDArray[np.int64],
+    genes: NDArray[Any],
+    values: NDArray[Any],
+    totals: Floats,
+    curve: int,
+    target_sum: float,
+    gain: float,
+    lines: Floats,
+    full_genes: Indices,
+    full_zeros: Floats,
+    out_offsets: NDArray[np.int64],
+    out_genes: NDArray[Any],
+    out_values: NDArray[Any],
+) -> int:
+    n_genes = len(lines) // 4
+    expressed, last_seen = np.empty(n_genes), np.full(n_genes, -1, np.int32)
+    size, n_empty = uint64(0), 0
+    for row in range(len(totals)):
+        own, counts = (
+            genes[offsets[row] : offsets[row + 1]],
+            values[offsets[row] : offsets[row + 1]],
+        )
+        _express(counts, gain * _size_factor(totals[row], target_sum), curve, expressed)
+        for k in range(uint64(len(own))):
+            out_genes[size + k], last_seen[own[k]] = own[k], row
+            line = uint64(4) * own[k]
             value = expressed[k] * lines[line] + lines[line + uint64(1)]
             low, high = lines[line + uint64(2)], lines[line + uint64(3)]
             value = value if value > low else low
             out_values[size + k] = value if value < high else high
-        size += n_found
+        size += uint64(len(own))
         for k in range(len(full_genes)):
             out_genes[size], out_values[size] = full_genes[k], full_zeros[k]
-            size += uint64(last_seen[uint64(full_genes[k])] != position)
-        n_empty += not chosen[:n_found].any()
-        out_offsets[position + 1] = size
+            size += uint64(last_seen[uint64(full_genes[k])] != row)
+        n_empty += not counts.any()
+        out_offsets[row + 1] = size
     return n_empty

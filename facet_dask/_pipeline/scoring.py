@@ -84,16 +84,20 @@ class ScoreSweep(Sweep):
 
     def add(self, partial: Partial, view: BlockView) -> None:
         counts, rows = view.counts(), np.arange(view.stop - view.start)
-        design, count = view.design(rows), self.loadings.shape[1]
+        first, count = self.transforms[0], self.loadings.shape[1]
+        selected = first.select(counts, rows)
         scores = np.empty((len(self.transforms), len(rows), count), self.dtype)
         for number, transform in enumerate(self.transforms):
-            block, n_empty = transform.apply(counts, rows)
+            is_alike = transform.expression.relog is first.expression.relog
+            block, n_empty = transform.finish(
+                selected if is_alike else transform.select(counts, rows)
+            )
             product = products.multiply(block, self._padded[number])[:, :count]
-            scores[number] = product - design @ self.baselines[number]
+            scores[number] = product - view.predicted(rows, self.baselines[number])
         partial[str(view.start)] = scores
         partial["n_empty"] += n_empty
         if self.judges_values:
-            tally_cells(counts, rows, self.transforms[0].n_columns, partial["kinds"])
+            tally_cells(counts, rows, first.n_columns, partial["kinds"])
 
     @staticmethod
     def finish(partial: Partial) -> Scored:
