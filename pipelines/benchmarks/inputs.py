@@ -23,6 +23,7 @@ SIMULATIONS = {
     "facs": fd.Simulation(53_760, 23_433, 20, depth=10_500, reads_per_molecule=150, seed=6),
     "deep": fd.Simulation(120_000, 36_601, 25, 40, depth=5_000, seed=7),
     "shallow": fd.Simulation(300_000, 30_000, 9, 80, depth=700, seed=22),
+    "fifty": fd.Simulation(150_000, 20_000, 50, 40, depth=2_500, seed=23),
     "atac": fd.Simulation(50_000, 500_000, 20, 300, depth=12_500, seed=8),
 }
 

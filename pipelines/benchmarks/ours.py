@@ -20,6 +20,7 @@ from facet_dask._core import subsets
 from facet_dask._sources.dispatch import as_source
 from facet_dask.cli import main
 
+GIVEN = {"n_comps": 20, "genes_per_comp": 100}
 SAME_GENES = {"selection": "dispersion", "n_top_genes": 2_000}
 
 
@@ -37,6 +38,7 @@ def fit(path, held=None, **options):
         fd.tl.facet(adata, **options)
     result = adata.uns["facet"]
     record.n_passes, record.objective = result["n_passes"], result["objective"]
+    record.n_comps = len(result["names"])
     record.n_values = as_source(adata.X).n_values
     record.support = np.flatnonzero(adata.varm["facet"])
 
@@ -85,6 +87,12 @@ def command(*arguments):
         main(list(arguments), standalone_mode=False)
 
 
+def analysis(path):
+    """`run --report`, which also measures stability and members."""
+    with TemporaryDirectory(dir=FOLDER) as folder, timed():
+        command("run", path, "-o", f"{folder}/result.h5ad", "--report")
+
+
 def choose_and_trust(path, counts):
     with timed():
         table = fd.tl.tune(adata := fd.read(path), counts)
@@ -97,5 +105,5 @@ def pass_overhead(path, client):
     adata = fd.read(path)
     with timed() as record:
         started = time.perf_counter()
-        fd.tl.facet(adata, 2, n_top_genes=100, route="stream", client=client)
+        fd.tl.facet(adata, 2, genes_per_comp=100, n_top_genes=100, route="stream", client=client)
         record.per_pass = (time.perf_counter() - started) / adata.uns["facet"]["n_passes"]

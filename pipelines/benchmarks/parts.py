@@ -27,7 +27,10 @@ ON_ALL_CORES = {
         (cache.BlockCache, "counts"),
     ],
     "Statistics kernel": [(sweeps, "add_moments")],
-    "Preprocessing, for the Gram and scores passes": [(expression.Transform, "apply")],
+    "Preprocessing, for the Gram and scores passes": [
+        (expression.Transform, "select"),
+        (expression.Transform, "finish"),
+    ],
     "Gram kernel": [(products, "add_gram")],
     "Scores kernel": [(products, "multiply")],
 }
@@ -43,9 +46,9 @@ ON_THE_DRIVER = {
     "Solver: all else": [(subsets, "ascend")],
 }
 CASES = {
-    "500,000 cells, 20 components": ("500k", {"n_comps": 20}),
-    "500,000 cells, 50 components": ("500k", {"n_comps": 50}),
-    "68,551 cells, 50 components, same genes": ("68k", {"n_comps": 50, **ours.SAME_GENES}),
+    "500,000 cells": ("500k", {}),
+    "68,551 cells": ("68k", {}),
+    "150,000 cells with 50 programmes": ("fifty", {}),
 }
 
 

@@ -32,15 +32,11 @@ def scanpy_side(*calls):
 
 
 def headline():
-    cases = [
-        *(("68k", "zarr", count) for count in (10, 20, 50)),
-        ("68k", "h5ad", 20),
-        *(("500k", "zarr", count) for count in (10, 20, 50)),
-        *((name, "zarr", 20) for name in ("1.3M", "facs", "90k", "deep", "shallow")),
-    ]
-    for name, layout, count in cases:
+    stores = ("68k", "500k", "1.3M", "facs", "90k", "deep", "shallow", "fifty")
+    for name, layout in [*((name, "zarr") for name in stores), ("68k", "h5ad")]:
         path, tiny = simulated(name, layout), simulated("tiny", layout)
-        peer, fit = call(peers.scanpy_lazy, path, count), call(ours.fit, path, n_comps=count)
+        count = max(SIMULATIONS[name].n_programmes, 20)
+        peer, fit = call(peers.scanpy_lazy, path, count), call(ours.fit, path)
         theirs = fastest(measure(*[peer] * 3, warm_up=[call(peers.scanpy_lazy, tiny)]))
         runs = our_side(*[fit, call(fit, **ours.SAME_GENES), call(ours.decode, path)] * 3)
         default, same, floor = (fastest(runs[number::3]) for number in range(3))
@@ -48,7 +44,7 @@ def headline():
             "Cells × genes": shape(name),
             "Store": layout,
             "Values a cell": f"{default.n_values / SIMULATIONS[name].n_cells:,.0f}",
-            "Comps": count,
+            "Programmes, found / planted": f"{default.n_comps} / {SIMULATIONS[name].n_programmes}",
             "scanpy (s)": seconds(theirs),
             "Defaults (s)": seconds(default),
             "Same genes (s)": seconds(same),
@@ -66,7 +62,7 @@ def memory():
         ("500k", "zarr", {"memory_limit": "1GB"}),
         ("500k", "converted", {"memory_limit": "3GB"}),
         ("5M", "converted", {"memory_limit": "3GB"}),
-        ("atac", "converted", {"memory_limit": "4GB", "n_top_genes": None}),
+        ("atac", "converted", {"memory_limit": "4GB", "n_top_genes": None, **ours.GIVEN}),
     ]
     first = {}
     for name, layout, options in cases:
@@ -141,7 +137,7 @@ def wide():
         shape("68k"): simulated("68k"),
         **{name: real(name) for name in REAL},
     }.items():
-        fit = call(ours.fit, path, n_top_genes=None)
+        fit = call(ours.fit, path, n_top_genes=None, **ours.GIVEN)
         loops = [call(ours.ascent, path, n_comps=10, gamma=0.1, screening=s) for s in (False, True)]
         repeats = 1 if "×" in name else 3  # Short loops need a best of three.
         warm = [call(ours.fit, real(REAL[-1]), n_top_genes=None)]
@@ -214,6 +210,12 @@ def small_jobs():
     singly, together = our_side(call(ours.batch, real("pbmc3k"), 20))
     yield row(
         "`batch`, 20 × pbmc3k", "`run` 20 times in one process", singly.seconds, together.seconds
+    )
+    path = simulated("500k")
+    found = our_side(call(ours.analysis, simulated("tiny")), call(ours.analysis, path))[-1]
+    (theirs,) = scanpy_side(call(peers.scanpy_lazy, path))
+    yield row(
+        "`run --report`, 500,000 cells", "scanpy's Dask PCA alone", theirs.seconds, found.seconds
     )
     kang, counts = real("kang_ifnb_2800"), [5, 10, 15, 20]
     (found,), (theirs,) = (

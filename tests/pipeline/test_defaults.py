@@ -40,7 +40,7 @@ def test_the_data_choose_the_number_and_the_sizes(planted):
     assert is_planted(planted, fd.get.genes(planted)).mean() > 0.95
     table = fd.get.programmes(planted)
     sizes = PLANTED.membership.sum()[closest_programmes(planted)].to_numpy()
-    assert (table["n_genes"] / sizes).between(0.7, 1.2).all()
+    assert (table["n_genes"] / sizes).between(0.5, 1.2).all()  # Weak genes are not selected.
     assert set(table["flags"]) == {""}
     assert (np.diff(table["variance"]) <= 0).all()
 
