@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 
 MAX_FEATURES = 10_000_000
 #: Kept free for what no step counts: compiling the kernels, later imports, and writing the result.
-RESERVE = 150_000_000
+RESERVE = 120_000_000
 # Counts are read back only twice, and the system's file cache serves scratch space nearly as
 # fast as memory. So memory stays flat at little cost.
 _COUNTS_IN_MEMORY = 256e6

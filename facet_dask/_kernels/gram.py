@@ -29,12 +29,14 @@ def packed_triangle(lower: Floats) -> list[Floats]:
     return [lower[strip, : strip.stop].copy() for strip in _strips(len(lower))]
 
 
-def sum_of_triangles(triangles: Sequence[list[Floats]]) -> Floats:
-    size = triangles[0][-1].shape[1]
-    total = np.zeros((size, size))
-    for triangle in triangles:
-        for strip, rows in zip(_strips(size), triangle, strict=True):
-            total[strip, : strip.stop] += rows
+def sum_of_triangles(triangles: Sequence[list[Floats]], genes: Indices) -> Floats:
+    """The lower triangle of the sum of packed ones, for some genes in rising order."""
+    total = np.zeros((len(genes), len(genes)))
+    for strip, *parts in zip(_strips(genes[-1] + 1), *triangles, strict=False):
+        start, stop = np.searchsorted(genes, [strip.start, strip.stop])
+        rows = genes[start:stop] - strip.start
+        for part in parts:
+            total[start:stop, :stop] += part[rows].take(genes[:stop], axis=1)
     return total
 
 

@@ -157,10 +157,15 @@ class FoldGrams:
     places: Indices  # Where each gene is in these sums.
 
     def covariance(self, folds: Sequence[int], genes: Indices) -> DenseCovariance:
+        kept, places = np.unique(self.places[genes], return_inverse=True)
         chosen = [self.margins[fold] for fold in folds]
-        sums = {name: reduce(np.add, (one[name] for one in chosen)) for name in chosen[0]}
-        sums["gram"] = sum_of_triangles([self.triangles[fold] for fold in folds])
-        return self.whole.from_sums(sums, self.whole.cells_of(folds), self.places[genes])
+        sums = {
+            "gram": sum_of_triangles([self.triangles[fold] for fold in folds], kept),
+            "design": reduce(np.add, (one["design"][:, kept] for one in chosen)),
+            "depth": reduce(np.add, (one["depth"][:, kept] for one in chosen)),
+            "depth_terms": reduce(np.add, (one["depth_terms"] for one in chosen)),
+        }
+        return self.whole.from_sums(sums, self.whole.cells_of(folds), places)
 
 
 @dataclass(frozen=True, eq=False)

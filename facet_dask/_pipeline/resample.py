@@ -152,16 +152,11 @@ class _Sizes:
         return int(min(fitting, worthwhile, self.data.n_candidates))
 
     @property
-    def _gram(self) -> MemoryEstimate:
-        widest = max(self.widest_by_fold, self.n_genes)
-        return MemoryEstimate.of_gram(widest).with_design(self.data.cells)
-
-    @property
     def refit(self) -> int:
         """One thread's bytes: the sums of its folds, two covariances, and the solver."""
         solver = MemoryEstimate.of_solver(self.n_genes, Method.among({}, n_comps=max(self.n_comps)))
-        per_cell = 32 * self.data.shape[0]
-        return 3 * self._gram.driver // 2 + solver.driver + per_cell + _THREAD_BYTES
+        solver = solver.with_design(self.data.cells)
+        return solver.driver + 3 * solver.partial // 2 + 32 * self.data.shape[0] + _THREAD_BYTES
 
     @property
     def results(self) -> int:
@@ -174,8 +169,10 @@ class _Sizes:
         cells, n_genes = self.data.grouped_cells, self.widest_by_fold
         by_fold = 8 * cells.n_folds * n_genes * (n_genes // 2 + cells.design.width)
         moments = MemoryEstimate.of_statistics(self.data.shape[1], 2 * cells.n_batches).partial
-        driver = by_fold + self.refit + self.results + moments
-        return MemoryEstimate(partial=self._gram.partial, driver=driver)
+        gram = MemoryEstimate.of_gram(max(n_genes, self.n_genes)).with_design(cells)
+        # Refits from sums by fold start when the passes are over, and so reuse a buffer's room.
+        refits = max(self.refit + self.results - min(gram.partial, by_fold), 0)
+        return MemoryEstimate(partial=gram.partial, driver=by_fold + refits + moments)
 
 
 def _sizes(
