@@ -50,8 +50,9 @@ class Sign(IntEnum):
     CENTRED = 8
     SHIFTED = 9  # Mostly positive: batch-corrected logarithms, or an unusual scaled cell.
     UNNORMALISED = 10  # Logarithms of the counts themselves.
-    BASE = 11  # Small fractions whose least are counts of 1, 2 and 3 under this base.
-    POWER = 15  # Logarithms of counts that were normalised to this power of ten.
+    DECIMAL = 11  # Counts over ten or a thousand, say, or else small logarithms that were rounded.
+    BASE = 12  # Small fractions whose least are counts of 1, 2 and 3 under this base.
+    POWER = 16  # Logarithms of counts that were normalised to this power of ten.
 
 
 TALLY_SHAPE = (Row.TOTALS + len(BASES), N_BINS)
@@ -211,6 +212,10 @@ def _tally_numbers(
 def _tally_fractions(cell: NDArray[Any], tally: Floats) -> None:
     """A cell's total is filed under the base that it shows, or else under every base."""
     signs, (shown, one) = tally[Row.SIGNS.value], _base_and_single_count(cell)
+    # Rounding can line up small values by chance, and makes them all multiples of its unit.
+    if shown >= 0 and one < 1 and _is_rounded(cell[:_VALUES_SEARCHED]):
+        signs[Sign.DECIMAL.value] += shown == 0
+        shown = -1
     if shown >= 0:
         signs[Sign.BASE.value + shown] += 1
     if shown > 0:
@@ -244,6 +249,15 @@ def _base_and_single_count(cell: NDArray[Any]) -> tuple[int, float]:
                 return -1, 0.0
             shown, single = number, one
     return shown, single
+
+
+@numba.njit
+def _is_rounded(values: NDArray[Any]) -> bool:
+    """Whether none has more than three decimals."""
+    largest_rest = 0.0
+    for value in values:
+        largest_rest = max(largest_rest, abs(1_000.0 * value - round(1_000.0 * value)))
+    return largest_rest < 0.01
 
 
 @numba.njit

@@ -19,17 +19,20 @@ from facet_dask._sources.source import Read, Source
 from facet_dask.errors import FacetError, logger
 
 # An imaging panel has few counts in every cell, and so no deep cells to compare the others with.
-_SHALLOWEST_CELLS, _FULLEST_EMPTY_DROPLET = 300, 100
-_MOSTLY = 0.6
+_SHALLOWEST_CELLS = 300
+# Pairs of a total, and the share of the rows below it that no filtered matrix reaches.
+_TOO_MANY_BELOW = (100, 0.6), (300, 0.8)
 
 
 def describe_empty_droplets(sizes: Totals) -> str | None:
     """What to tell the user, if most rows hold next to nothing beside the cells."""
     # Empty droplets can hold most of the counts between them, but hardly three quarters.
     of_cells, n_rows = sizes.holding(0.25), sizes.cells.sum()
-    limit = min(of_cells / 10, _FULLEST_EMPTY_DROPLET)
-    if of_cells < _SHALLOWEST_CELLS or (n_empty := sizes.below(limit)) <= _MOSTLY * n_rows:
+    limits = [(min(of_cells / 10, total), share) for total, share in _TOO_MANY_BELOW]
+    exceeded = [limit for limit, share in limits if sizes.below(limit) > share * n_rows]
+    if of_cells < _SHALLOWEST_CELLS or not exceeded:
         return None
+    limit, n_empty = exceeded[0], sizes.below(exceeded[0])
     return (
         f"This looks like an unfiltered droplet matrix: {n_empty:,.0f} of its {n_rows:,.0f} "
         f"barcodes have under {limit:.0f} counts or genes, and the cells about "

@@ -265,7 +265,7 @@ def tune(
 ) -> pd.DataFrame:
     """Compare numbers of programmes and of genes, on disjoint halves of the cells.
 
-    All settings share their sums over the cells. `adata` is not changed.
+    All settings together read the store once. `adata` is not changed.
 
     Parameters
     ----------

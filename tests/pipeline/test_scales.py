@@ -174,13 +174,14 @@ def test_shallow_log2_cells_that_look_whole_are_no_mixture(total):
 
 
 @pytest.mark.parametrize("prepare", [lambda counts: counts, per_length])
-@pytest.mark.parametrize("shrink", ["to shares", "to a tenth of the top", "cell by cell"])
+@pytest.mark.parametrize("shrink", ["to shares", "to just under 20", "cell by cell", "by 100"])
 def test_small_linear_fractions_are_normalised_on_request(counts, prepare, shrink):
     values = prepare(counts).X.toarray()
     divisor = {
         "to shares": values.sum(axis=1, keepdims=True),
-        "to a tenth of the top": values.max() / 19.5,
+        "to just under 20": values.max() / 19.5,
         "cell by cell": values.max(axis=1, keepdims=True) * np.linspace(1.1, 9, 400)[:, None],
+        "by 100": 100,
     }[shrink]
     cells = with_matrix(counts, values / divisor)
     with pytest.raises(fd.FacetError, match="Pass normalize=True"):
@@ -195,6 +196,14 @@ def test_small_linear_fractions_are_normalised_on_request(counts, prepare, shrin
 def test_no_scale_gets_a_second_logarithm(counts, prepare, n_genes, scale):
     with pytest.raises(fd.FacetError, match="already logged"):
         fitted(logged(prepare(counts), *scale)[:, :n_genes].copy(), normalize=True)
+
+
+@pytest.mark.parametrize("decimals", [2, 3])
+def test_rounded_logarithms_of_deep_cells_stay_logged(decimals):
+    deep = fd.Simulation(400, 2_000, 4, depth=60_000).to_anndata()
+    values = reference.logged(deep.X).round(decimals)
+    model = fitted(with_matrix(deep, values)).uns["facet"]["model"]
+    assert (model["input"], model["log_base"], model["depth"]) == ("logged", np.e, 1e4)
 
 
 def test_a_selection_of_genes_that_was_saved_as_text_is_understood():
