@@ -242,4 +242,6 @@ class ValueKinds:
             return False
         # Undoing a logarithm that was never taken leaves a total at the mercy of the top gene.
         is_erratic = self._totals(2.0).spread > max(1.5 * self._totals(LINEAR).spread, 1.5)
-        return is_erratic or max(map(self._count, (Sign.TINY, Sign.DECIMAL))) > 0.5 * self.n_fractional
+        return (
+            is_erratic or max(map(self._count, (Sign.TINY, Sign.DECIMAL))) > 0.5 * self.n_fractional
+        )
