@@ -14,7 +14,7 @@ from facet_dask._kernels.expression import Curve, Expression
 from facet_dask._kernels.scales import Relog, Scale
 from facet_dask._options.table import DataOptions, Normalize
 from facet_dask._pipeline.value_kinds import FEW_CELLS, LINEAR_KINDS, Kind, ValueKinds
-from facet_dask.errors import FacetError
+from facet_dask.errors import FacetError, warn
 
 # Data with more genes have lost only rare ones to filtering, and so few of their counts.
 _WHOLE_TRANSCRIPTOME = 5_000
@@ -161,9 +161,10 @@ class Normaliser(ABC):
         if self._was_cut and n_columns > 1.1 * self.n_columns:
             return None
         fewer, more = sorted([n_columns, self.n_columns])
-        if fewer > _WHOLE_TRANSCRIPTOME or (2 * fewer > more and not self._was_cut):
+        surely_cut = self._was_cut and self.typical_total > 0
+        if fewer > _WHOLE_TRANSCRIPTOME or (2 * fewer > more and not surely_cut):
             return None
-        theirs = "counted more" if self._was_cut else f"had {self.n_columns:,}"
+        theirs = "counted more" if surely_cut else f"had {self.n_columns:,}"
         return (
             f"Cell totals count {n_columns:,} genes here, and the fit {theirs}, which shifts "
             "the values"
@@ -183,17 +184,21 @@ class Normaliser(ABC):
     def _as(self, chosen: type[Normaliser]) -> Normaliser:
         is_stated = self.target_sum != DataOptions().target_sum
         if chosen.takes_counts and not (self.scale.total or is_stated):
-            raise FacetError(
-                "The model's values came logged, at a total that they do not show, so counts "
-                "cannot be brought to their scale. Log the counts as they were logged, or fit on "
-                "counts."
-            )
+            unknown = "The model's values came logged, at a total that they do not show"
+            if self.typical_total:
+                raise FacetError(
+                    f"{unknown}, so counts cannot be brought to their scale. Log the counts as "
+                    "they were logged, or fit on counts."
+                )
+            warn(f"{unknown}. Assuming {self.target_sum:g}; the fit's `target_sum` sets it.")
         return chosen(**vars(self))
 
     def _from(self, new: ValueKinds) -> Normaliser:
         """This normaliser for logged values that may be in another base, or at other totals."""
         to, scales = self.scale, new.scales
-        if self.takes_counts or not self._gives_logarithms:
+        # Without a typical total, the fit's scale was never measured, and its base is a guess.
+        is_measured = self.typical_total or self.kind in LINEAR_KINDS
+        if self.takes_counts or not (self._gives_logarithms and is_measured):
             return self
         agree = all(
             base == to.base and (not total * to.total or isclose(total, to.total, rel_tol=1e-4))

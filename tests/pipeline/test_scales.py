@@ -86,6 +86,15 @@ def test_a_total_is_converted_after_genes_were_dropped(counts):
     assert_same_scores(projected(counts, model, normalize=True), model)
 
 
+def test_a_model_that_recorded_no_scale_takes_logged_values_as_they_are(counts):
+    model = fitted(logged(counts, base=2))
+    for name in ("depth", "log_base", "typical_total"):  # Format 1 has none of them.
+        del model.uns["facet"]["model"][name]
+    once = projected(logged(counts, base=2), model)
+    for cells in (once, projected(logged(counts, base=2), once)):
+        np.testing.assert_allclose(cells.obsm["X_facet"], model.obsm["X_facet"], atol=1e-4)
+
+
 def test_a_total_that_cannot_be_told_is_refused(counts):
     whole, cut = fitted(logged(counts)), fitted(logged(counts, 600)[:, :140].copy())
     for cells, model in [
