@@ -91,10 +91,12 @@ def writing(target: Location) -> Iterator[None]:
             remedy = "Remove or convert the annotation that is named."
         else:
             remedy = "Check the free space and the permissions."
-        # The system's own message would name the hidden draft.
-        cause = getattr(error, "strerror", None) or str(error)
-        notes = " ".join([cause.rstrip(".") + ".", *getattr(error, "__notes__", ())])
-        raise FacetError(f"Cannot write {target}: {target.scrub(notes)} {remedy}") from None
+        # In full, a system's error would name the hidden draft. anndata's notes name an element.
+        cause = getattr(error, "strerror", None)
+        notes = cause or " ".join([str(error), *getattr(error, "__notes__", ())])
+        raise FacetError(
+            f"Cannot write {target}: {target.scrub(notes).rstrip('.')}. {remedy}"
+        ) from None
 
 
 @contextmanager
