@@ -90,7 +90,7 @@ def share(value: object, key: str) -> Delayed:
 def _sweep_blocks(
     job: Job, sweep: Sweep, start: int, stop: int, run: int, advance: Advance | None
 ) -> Partial:
-    with kernel_scope(), Reader(job) as reader:
+    with kernel_scope(), Reader(job, stop) as reader:
         return _total(reader, sweep, range(start, stop), run, advance)
 
 
