@@ -26,6 +26,7 @@ _STACKED = [
         *_STACKED,
         *options.READING,
         option("--overwrite", "Replace an existing output.", bool),
+        *options.from_table("memory_limit"),
         options.STORAGE,
     ],
 )
@@ -49,7 +50,6 @@ def convert(**values: Any) -> None:
         raise click.UsageError("One input keeps all its matrices. Drop --layer and --use-raw.")
     else:
         adata = read_input(inputs[0], values)
-    fd.convert(
-        adata, values["output"], overwrite=bool(values["overwrite"]), storage_options=storage
-    )
+    chosen = {name: values[name] for name in ("memory_limit", "storage_options")}
+    fd.convert(adata, values["output"], overwrite=bool(values["overwrite"]), **chosen)
     logger.info("Wrote %d cells x %d genes to %s.", *adata.shape, target)

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from facet_dask._engine.plan import local_threads
+from facet_dask._engine.plan import Allowance
 from facet_dask._process.progress import track
 from facet_dask._sources.dispatch import as_source
 from facet_dask._sources.resident import DenseSource
@@ -35,6 +35,7 @@ def convert(
     path: str | os.PathLike[str],
     *,
     overwrite: bool = False,
+    memory_limit: str | float | None = None,
     storage_options: Mapping[str, Any] | None = None,
 ) -> None:
     """Write data, with all matrices and annotations, as the Zarr store that is read fastest.
@@ -50,6 +51,8 @@ def convert(
         A path or an fsspec URL that ends in `.zarr`.
     overwrite
         Replace what is at `path`. A store that `adata` reads from is never replaced.
+    memory_limit
+        The most memory that the process may use, such as `"4GB"`. The default is what is free.
     storage_options
         Passed to fsspec for a URL.
 
@@ -65,7 +68,7 @@ def convert(
         refuse_overlap(target, [Location.of(adata)])
         adata = read(adata, storage_options=storage_options)
     refuse_overlap(target, inputs_of(adata))
-    write_store(adata, None, target, overwrite=overwrite)
+    write_store(adata, None, target, overwrite=overwrite, memory_limit=memory_limit)
 
 
 def write_store(
@@ -74,6 +77,7 @@ def write_store(
     target: Location,
     *,
     overwrite: bool,
+    memory_limit: str | float | None = None,
 ) -> None:
     """Write a store. `blocks`, if given, supplies the rows of `X` as they are generated."""
     if not target.name.lower().endswith(".zarr"):
@@ -89,6 +93,10 @@ def write_store(
             "var": conversion.axis(adata, adata.raw.var, "raw.var"),
             "varm": conversion.mapping(adata.raw.varm, "raw.varm"),
         }
+    room = Allowance.here(memory_limit)
+    for matrix in (adata.X, *layers.values(), adata.raw and adata.raw.X):
+        if matrix is not None:
+            _threads_for(as_source(matrix), room)  # It refuses now what would not fit.
     with (
         track("converting"),
         staged(target, larger_than_scratch=True) as draft,
@@ -99,19 +107,27 @@ def write_store(
         if blocks is not None:
             _write_csr(root, "X", blocks, adata.n_vars, np.dtype(np.float32))
         elif adata.X is not None:
-            _write_source(root, "X", as_source(adata.X))
+            _write_source(root, "X", as_source(adata.X), room)
         for name, layer in layers.items():
             if isinstance(source := as_source(layer), DenseSource):  # It seldom holds counts.
                 store.write(root["layers"], name, layer)
             else:
-                _write_source(root["layers"], name, source)
+                _write_source(root["layers"], name, source, room)
         if raw:
             store.write(root, "raw", raw)
             root["raw"].attrs.update(encoding("raw"))
-            _write_source(root["raw"], "X", as_source(adata.raw.X))
+            _write_source(root["raw"], "X", as_source(adata.raw.X), room)
 
 
-def _write_source(parent: Any, name: str, source: Source) -> None:
+def _threads_for(source: Source, room: Allowance) -> int:
+    each = source.reading_bytes(block_values(source.shape[1]))
+    # One shard is filling, one is waiting and one is being compressed. Each row has its offsets.
+    writing = 3 * min(_SHARD, source.n_values) * (4 + source.dtype.itemsize) + 24 * source.shape[0]
+    room.require(each + writing, source.memory_advice)
+    return room.threads(each, writing)
+
+
+def _write_source(parent: Any, name: str, source: Source, room: Allowance) -> None:
     values = block_values(source.shape[1])
     # SciPy's sparse matrices have neither half precision nor another byte order.
     dtype = np.dtype(np.float32) if source.dtype.char == "e" else source.dtype.newbyteorder("=")
@@ -123,7 +139,7 @@ def _write_source(parent: Any, name: str, source: Source) -> None:
                 yield read_rows(*span).to_scipy(source.shape[1]).sorted_indices()
                 advance(1)
 
-    with source.by_rows(values, local_threads()) as rows:
+    with source.by_rows(values, _threads_for(source, room)) as rows:
         _write_csr(parent, name, blocks(rows), source.shape[1], dtype)
 
 

@@ -14,6 +14,7 @@ from support import (
     STAGES,
     assert_same_fit,
     at_stage,
+    cli,
     fitted,
     with_matrix,
     write_10x_h5,
@@ -144,6 +145,14 @@ def test_convert_keeps_everything(counts, tmp_path, monkeypatch):
     assert list(stored.raw.var["programme"]) == list(counts.var["programme"])
     with pytest.raises(fd.FacetError, match="exists"):
         fd.convert(adata, tmp_path / "a.zarr")
+
+
+def test_convert_takes_a_path_and_refuses_a_limit_that_it_cannot_keep(counts, tmp_path):
+    source, target = write_h5ad(counts, tmp_path / "a.h5ad"), tmp_path / "a.zarr"
+    assert "--memory-limit" in cli("convert", source, "-o", target, "--memory-limit=50MB", ok=False)
+    assert os.listdir(tmp_path) == ["a.h5ad"]
+    fd.convert(source, target, memory_limit="100GB")
+    assert (ad.read_zarr(target).X != counts.X).nnz == 0
 
 
 def test_a_failed_conversion_leaves_nothing(counts, tmp_path):
