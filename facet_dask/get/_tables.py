@@ -11,10 +11,11 @@ import pandas as pd
 from anndata import AnnData
 from numpy.typing import NDArray
 
+from facet_dask._annotated.rereading import scored_cells
 from facet_dask._annotated.results import Result, ranked_rows
 from facet_dask._annotated.samples import carriers
 from facet_dask._core.components import effective_genes
-from facet_dask._core.types import Floats
+from facet_dask._core.types import Floats, Mask
 from facet_dask._options.docstrings import documented
 from facet_dask._options.option import as_names
 from facet_dask.errors import FacetError
@@ -174,7 +175,7 @@ def programmes(
     if sample is not None:
         result = replace(result, carried_by=carriers(result, sample))
     symbols, loadings = result.model.symbols, result.model.loadings
-    products, largest = _second_moments(result.scores)
+    products, largest = _second_moments(result.scores, scored_cells(result))
     squares = np.where(products.diagonal() > 0, products.diagonal(), np.inf)
     correlations = products / np.sqrt(np.outer(squares, squares))
     np.fill_diagonal(correlations, 0)
@@ -206,8 +207,9 @@ def programmes(
     return table.join(explanations(result, columns))
 
 
-def _second_moments(scores: NDArray[Any]) -> tuple[Floats, Floats]:
+def _second_moments(scores: NDArray[Any], kept: Mask | None) -> tuple[Floats, Floats]:
     """The centred scores' products, and the sum of each programme's few largest squares."""
+    scores = scores if kept is None else scores[kept]
     mean, count = scores.sum(axis=0, dtype=np.float64) / max(len(scores), 1), scores.shape[1]
     products, largest = np.zeros((count, count)), np.zeros((_FEW_CELLS, count))
     # By block: double-precision copies of an atlas's scores would take more memory than its fit.

@@ -22,6 +22,7 @@ ROOT = Path(__file__).parents[2]
         "README.md",
         "docs/guide.md",
         "docs/genes.md",
+        "docs/report.md",
         "docs/commands.md",
         "docs/inputs.md",
         "docs/clusters.md",

@@ -26,7 +26,7 @@ def test_tune_recommends_the_planted_number(truth, passes):
     (best,) = table.query("recommended").itertuples()
     assert abs(best.n_comps - truth) <= 1
     assert best.genes_per_comp == 30
-    assert passes == ["statistics", "gram"]
+    assert passes == ["statistics", *["gram"] * 8]  # One for each fold, over its own cells.
     assert not adata.uns
 
 
