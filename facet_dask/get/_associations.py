@@ -102,26 +102,31 @@ def _explanation(groups: pd.DataFrame) -> tuple[float, dict[str, Any]] | None:
 
 
 def association_table(result: Result, columns: list[str]) -> pd.DataFrame:
-    """The table of `associations`, with each group's `shift` from the mean, in deviations."""
     if not columns:
         raise FacetError("`obs` must name at least one column.")
-    annotations = {name: _known_values(result, name) for name in columns}
+    return associate(result, {name: column(result.adata.obs, name, "obs") for name in columns})
+
+
+def associate(result: Result, columns: dict[str, pd.Series]) -> pd.DataFrame:
+    """The table of `associations`, with each group's `shift` from the mean, in deviations."""
+    annotations = {name: _known_values(name, values) for name, values in columns.items()}
     tables: dict[str, list[pd.DataFrame]] = {name: [] for name in annotations}
     for component, programme in enumerate(result.names):
         scores = result.scores[:, component].astype(np.float64)
         order = np.argsort(scores)  # Sorting is most of the work, so all columns share it.
+        all_ranks = _ranks(scores, order, np.ones(len(scores), bool))
         for name, (known, values) in annotations.items():
-            found = (
-                _with_numbers(scores[known], values)
-                if is_numeric(values)
-                else _with_groups(scores[known], _ranks(scores, order, known), values)
-            )
+            if is_numeric(values):
+                found = _with_numbers(scores[known], values)
+            elif known.all():
+                found = _with_groups(scores, all_ranks, values)
+            else:
+                found = _with_groups(scores[known], _ranks(scores, order, known), values)
             tables[name].append(found.assign(component=component, name=programme, column=name))
     return pd.concat([table for own in tables.values() for table in own], ignore_index=True)
 
 
-def _known_values(result: Result, name: str) -> tuple[Mask, pd.Series]:
-    values = column(result.adata.obs, name, "obs")
+def _known_values(name: str, values: pd.Series) -> tuple[Mask, pd.Series]:
     known = (values.notna() & ~values.isin([np.inf, -np.inf])).to_numpy()
     if not known.any():
         raise FacetError(f"The column {name!r} has no values. Choose another.")
