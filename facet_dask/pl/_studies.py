@@ -37,7 +37,8 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _LEVEL_COLOURS = GREY, ORANGE, BLUE, "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000"
-_MAX_POSITIONS = 100
+_MAX_POSITIONS, _MOST_JOINED = 100, 3
+_LETTERS_PER_INCH = 11
 _SIGNIFICANT = 0.05
 
 
@@ -59,7 +60,7 @@ def samples(
 ) -> list[Axes] | None:
     """Each sample's mean activity by condition: the points that `tl.compare` tests.
 
-    A line joins the points of one sample, and a bar marks the mean of the samples.
+    A bar marks the mean of the samples. With up to three levels, a line joins each sample's points.
 
     Parameters
     ----------
@@ -101,6 +102,8 @@ def samples(
     for ax in axes[len(chosen) - ncols : len(chosen)]:
         if study.numbers is None:
             name_columns(ax, ticks)
+            if len(ticks) * max(map(len, ticks)) <= _LETTERS_PER_INCH * width:
+                ax.tick_params(axis="x", labelrotation=0)
         else:
             ax.set_xlabel(plain([condition])[0], fontsize=9)
     for ax in axes[::ncols]:
@@ -158,6 +161,8 @@ def _draw_samples(ax: Axes, points: pd.DataFrame, study: Study) -> None:
         ax.scatter(own["x"], own["y"], s=14, color=tint, linewidths=0, zorder=2)
     ends = points[["x", "y"]].to_numpy()
     same = (points[["group", "sample"]].diff() == 0).all(axis=1).to_numpy()[1:]
+    # Across many labels, which have no order, lines would read as a trend.
+    same = same & (study.numbers is not None or points["level"].nunique() <= _MOST_JOINED)
     segments = np.stack([ends[:-1], ends[1:]], axis=1)[same]
     ax.add_collection(LineCollection(list(segments), colors=GREY, linewidths=0.4, zorder=1))
     if study.numbers is None:
@@ -208,14 +213,14 @@ def effects(
         raise FacetError("`table` must hold at least one row of what `fd.tl.compare` returns.")
     reference = table.attrs.get("reference")
     unit = {None: "Effect (s.d.)", "": "Change per unit (s.d.)"}.get(reference)
-    unit = unit or plain([f"Difference from {reference} (s.d.)"])[0]
+    unit = unit or f"Difference from {reference} (s.d.)"
     if adata is not None:
         labels = zip(Result.of(adata, key).names, programme_labels(adata, key), strict=True)
         table = table.assign(name=table["name"].replace(dict(labels)))
     smallest = table.groupby(["group", "level"], sort=False, observed=True)["p_value"].min()
     smallest = smallest.dropna() if smallest.count() > 1 else smallest
     if len(smallest) == 1:
-        return finish(_draw_intervals(table, unit, ax), show, save)
+        return finish(_draw_intervals(table.sort_values("effect"), unit, ax), show, save)
     columns = smallest.index[np.sort(np.argsort(smallest.to_numpy())[:max_columns])]
     wide = table.pivot(index=["component", "name"], columns=["group", "level"])
     fdr = wide["fdr"][columns].to_numpy(float)
@@ -230,7 +235,7 @@ def effects(
     name_columns(ax, [", ".join(row) for row in parts.loc[:, varies].to_numpy()])
     notes = [name for name in parts.iloc[0][~varies] if name != ALL_CELLS]
     notes += [f"the top {len(columns)} of {len(smallest):,}"] * (len(columns) < len(smallest))
-    ax.set_title(title("; ".join([*notes, f"dots: FDR < {_SIGNIFICANT}"]), 40), fontsize=9)
+    ax.set_title(title("; ".join([*notes, f"Dots: FDR < {_SIGNIFICANT}"]), 40), fontsize=9)
     note_flags(ax, table["name"].unique())
     return finish(ax, show, save)
 
@@ -242,7 +247,7 @@ def _draw_intervals(table: pd.DataFrame, unit: str, given: Axes | None) -> Axes:
     ax.hlines(rows, table["ci_low"], table["ci_high"], list(colours))
     ax.scatter(table["effect"], rows, s=16, color=colours, zorder=3)
     name_rows(ax, table["name"])
-    ax.set_xlabel(unit)
+    ax.set_xlabel(plain([unit])[0])
     shown = [name for name in table.iloc[0][["level", "group"]].astype(str) if name != ALL_CELLS]
     ax.set_title(title(f"{', '.join(shown)}; orange: FDR < {_SIGNIFICANT}", 40), fontsize=9)
     note_flags(ax, table["name"])
@@ -276,7 +281,10 @@ def recurrence(
         raise FacetError(f"The result {key!r} is not from `fd.tl.recurrent`. Set `key`.")
     labels = programme_labels(adata, key)
     names = [f"{label} ({n})" for label, n in zip(labels, found.n_samples, strict=True)]
-    ax = _draw_grid(found.similarity.T, names, "Cosine with the programme", ax, "Blues", 0, 1)
+    rows = np.argsort(-found.n_samples, kind="stable")
+    values, names = found.similarity.T[rows], [names[row] for row in rows]
+    ax = _draw_grid(values, names, "Cosine with the programme", ax, "Blues", 0, 1)
+    ax.set_ylabel("Programme (samples)")
     name_columns(ax, found.samples if len(found.samples) <= MAX_GROUPS else [])
     ax.set_xlabel(plain([found.sample])[0])
     note_flags(ax, labels)
@@ -293,5 +301,5 @@ def _draw_grid(
     ax.set_facecolor("0.85")
     ax.spines[:].set_visible(False)
     name_rows(ax, names)
-    colour_bar(ax, image, unit)
+    colour_bar(ax, image, title(unit, 24))
     return ax

@@ -61,4 +61,6 @@ def test_effects_are_centred_on_the_reference_and_keep_the_strongest_columns(stu
 def test_one_comparison_is_drawn_with_its_intervals(study):
     table = fd.tl.compare(study, "age", sample="donor")
     intervals = fd.pl.effects(table, show=False).collections[0].get_segments()
-    np.testing.assert_allclose(np.array(intervals)[:, :, 0], table[["ci_low", "ci_high"]])
+    np.testing.assert_allclose(
+        np.array(intervals)[:, :, 0], table.sort_values("effect")[["ci_low", "ci_high"]]
+    )
