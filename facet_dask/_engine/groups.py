@@ -10,7 +10,7 @@ import uuid
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
-from functools import cached_property, reduce
+from functools import reduce
 from itertools import pairwise
 from operator import or_
 from typing import Any
@@ -30,7 +30,7 @@ from facet_dask._engine.schedulers import Threads
 from facet_dask._engine.sweep import Partial, Sweep
 from facet_dask._kernels.compile import kernel_scope
 from facet_dask._process.progress import Advance, track
-from facet_dask._sources.gathered import GatheredRows
+from facet_dask._sources.gathered import GatheredRows, take_rows
 from facet_dask._sources.source import Source
 from facet_dask._storage.scratch import Scratch
 
@@ -83,21 +83,19 @@ class _Gathering(Sweep):
     def shapes(self) -> dict[str, tuple[int, ...]]:
         return {}
 
-    @cached_property
-    def _sizes(self) -> Indices:
-        return np.bincount(self.groups + 1)[1:]
-
     def add(self, partial: Partial, view: BlockView) -> None:
         block, labels = view.counts(), self.groups[view.start : view.stop]
-        held = sum(rows.bytes_in_memory for rows in self.waiting.values())
         for group in sorted(self.waiting.keys() & np.unique(labels).tolist()):
             rows = self.waiting[group]
-            rows.append(block, np.flatnonzero(labels == group), spill=held > GATHERED_BYTES)
-            if is_complete := rows.shape[0] == self._sizes[group]:
+            rows.append(take_rows(block, np.flatnonzero(labels == group)))
+            if rows.is_complete:
                 found = self.work(self.waiting.pop(group), np.flatnonzero(self.groups == group))
                 partial |= {f"{group}:{name}": array for name, array in found.items()}
             if self.advance:
-                self.advance(int(is_complete))
+                self.advance(int(rows.is_complete))
+        if sum(rows.bytes_in_memory for rows in self.waiting.values()) > GATHERED_BYTES:
+            for rows in self.waiting.values():
+                rows.spill()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -147,8 +145,11 @@ def _gather(
     job: Job, sweep: _Gathering, start: int, stop: int, blocks: Indices, advance: Advance | None
 ) -> Partial:
     with kernel_scope(), Reader(job) as reader, closing(Scratch()) as scratch:
-        layout = job.source.shape[1], job.source.dtype, scratch
-        waiting = {group: GatheredRows(*layout) for group in range(start, stop)}
+        sizes, source = np.bincount(sweep.groups + 1)[1:].tolist(), job.source
+        waiting = {
+            group: GatheredRows((sizes[group], source.shape[1]), source.dtype, scratch)
+            for group in range(start, stop)
+        }
         own, partial = replace(sweep, waiting=waiting, advance=advance), sweep.start()
         for number in blocks.tolist():
             own.add(partial, BlockView(reader, number))

@@ -30,6 +30,9 @@ from facet_dask._pipeline.statistics import Preprocessing, Statistics
 from facet_dask._sources.source import Source
 from facet_dask.errors import FacetError, logger
 
+# A sample's programmes are only clustered and averaged, for which a few digits are plenty.
+_SAMPLE_TOL = 1e-4
+
 
 class Recurring(NamedTuple):
     """What makes a programme recurrent."""
@@ -77,7 +80,7 @@ def _recurring(ready: Prepared, method: Method, samples: Indices, rule: Recurrin
     options = replace(statistics.options, mask_obs=None, for_activity=False)
     work = _SampleFit(
         Statistics(options, statistics.normaliser, nothing, nothing),
-        method,
+        replace(method, tol=_SAMPLE_TOL),
         data.eligible,
         data.forced,
         data.cells.design,

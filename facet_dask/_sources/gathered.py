@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
@@ -20,53 +21,71 @@ class GatheredRows(Source):
 
     resident = True
 
-    def __init__(self, n_columns: int, dtype: np.dtype[Any], scratch: Scratch) -> None:
-        self.shape, self.dtype, self._scratch = (0, n_columns), dtype, scratch
-        self._pieces: list[Block | SpillRef] = []
-        self._first_rows, self._first_values = [0], [0]
+    def __init__(self, shape: tuple[int, int], dtype: np.dtype[Any], scratch: Scratch) -> None:
+        self.shape, self.dtype, self._scratch = shape, dtype, scratch
+        self._offsets = np.zeros(shape[0] + 1, np.int64)
+        self._spilled: list[SpillRef] = []
+        self._held: list[Block] = []
+        self._first_rows = [0]  # Of each piece, and then the number of rows so far.
         self.bytes_in_memory = 0
 
-    def append(self, block: Block, rows: Indices, *, spill: bool) -> None:
-        piece = _take(block, rows)
-        self.shape = self.shape[0] + piece.n_rows, self.shape[1]
-        self._first_rows.append(self.shape[0])
-        self._first_values.append(self.n_values + len(piece.values))
-        self.bytes_in_memory += 0 if spill else piece.nbytes
+    @property
+    def is_complete(self) -> bool:
+        return self._first_rows[-1] == self.shape[0]
+
+    def append(self, piece: Block) -> None:
+        start, stop = self._first_rows[-1], self._first_rows[-1] + piece.n_rows
+        self._offsets[start : stop + 1] = self._offsets[start] + piece.offsets
+        self._first_rows.append(stop)
+        self._held.append(piece)
+        self.bytes_in_memory += piece.nbytes
+
+    def spill(self) -> None:
+        """Move the pieces that are in memory to scratch space, as one."""
+        if not self._held:
+            return
         try:
-            self._pieces.append(self._scratch.put(pack(piece)) if spill else piece)
+            self._spilled.append(self._scratch.put(pack(_joined(self._held))))
         except OSError as error:
             raise FacetError(
                 f"The cells of each sample are collected in {scratch_folder()}, which failed: "
                 f"{error.strerror}. Free some space there, or set TMPDIR to a larger disk."
             ) from None
+        del self._first_rows[len(self._spilled) : -1]
+        self._held, self.bytes_in_memory = [], 0
 
     @property
     def n_values(self) -> int:
-        return self._first_values[-1]
+        return int(self._offsets[-1])
 
     def edges(self, values: int) -> Indices:
-        """Blocks are made of whole pieces."""
-        return np.array(self._first_rows)[edges_by_offsets(np.array(self._first_values), values)]
+        """They do not follow the pieces, so neither do the bits of any sum."""
+        return edges_by_offsets(self._offsets, values)
 
     def open(self) -> AbstractContextManager[Read]:
         return nullcontext(self._read)
 
     def _read(self, start: int, stop: int) -> Block:
-        first, last = np.searchsorted(self._first_rows, [start, stop])
-        pieces = [
-            unpack(self._scratch.get(piece)) if isinstance(piece, SpillRef) else piece
-            for piece in self._pieces[first:last]
-        ]
-        lengths = np.concatenate([[0], *(np.diff(piece.offsets) for piece in pieces)])
-        _, indices, values = zip(*pieces, strict=True)
-        return Block(np.cumsum(lengths), np.concatenate(indices), np.concatenate(values))
+        first = int(np.searchsorted(self._first_rows, start, side="right")) - 1
+        pieces = [*self._spilled, *self._held][first : np.searchsorted(self._first_rows, stop)]
+        whole = _joined(
+            [unpack(self._scratch.get(p)) if isinstance(p, SpillRef) else p for p in pieces]
+        )
+        offsets = whole.offsets[start - self._first_rows[first] :][: stop - start + 1]
+        span = slice(offsets[0], offsets[-1])
+        return Block(offsets - offsets[0], whole.indices[span], whole.values[span])
 
 
-def _take(block: Block, rows: Indices) -> Block:
+def take_rows(block: Block, rows: Indices) -> Block:
     """A copy of some rows, which are in rising order."""
-    lengths = block.offsets[rows + 1] - block.offsets[rows]
-    offsets = np.append(0, np.cumsum(lengths))
+    offsets = np.append(0, np.cumsum(block.offsets[rows + 1] - block.offsets[rows]))
     breaks = np.flatnonzero(np.diff(rows) > 1)
     starts, stops = rows[np.append(0, breaks + 1)], rows[np.append(breaks, -1)] + 1
     runs = list(map(slice, block.offsets[starts].tolist(), block.offsets[stops].tolist()))
     return Block(offsets, *(np.concatenate([array[run] for run in runs]) for array in block[1:]))
+
+
+def _joined(pieces: Sequence[Block]) -> Block:
+    offsets, indices, values = zip(*pieces, strict=True)
+    lengths = np.concatenate([[0], *map(np.diff, offsets)])
+    return Block(np.cumsum(lengths), np.concatenate(indices), np.concatenate(values))

@@ -57,13 +57,15 @@ def test_the_samples_versions_are_those_of_separate_fits(found):
 
 
 def test_scattered_cells_give_the_same_through_scratch_space(
-    found, shuffled, tmp_path, block_values, monkeypatch
+    shuffled, tmp_path, block_values, monkeypatch
 ):
     block_values(50_000)
+    in_order = shuffled[np.argsort(shuffled.obs["donor"].cat.codes, kind="stable")].copy()
+    fd.tl.recurrent(in_order, "donor", **OPTIONS)
     monkeypatch.setattr(groups, "GATHERED_BYTES", 100_000)
     write_h5ad(shuffled, tmp_path / "in.h5ad")
     fd.tl.recurrent(adata := fd.read(tmp_path / "in.h5ad"), "donor", **OPTIONS)
-    assert_same(adata, found)
+    assert_same(adata, in_order, 1e-6)
 
 
 def test_threads_change_no_bit(found):
