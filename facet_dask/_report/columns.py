@@ -12,7 +12,7 @@ from scipy import sparse, special
 
 from facet_dask._annotated.columns import column, is_numeric
 from facet_dask._annotated.results import Result
-from facet_dask._core.types import Floats
+from facet_dask._core.types import Floats, Indices
 from facet_dask._report.grids import Grid
 from facet_dask.pl._layout import (
     alike_together,
@@ -24,6 +24,7 @@ from facet_dask.pl._layout import (
 
 _MOST_LABELS, _MOST_NUMBERS = 6, 3
 _MOST_DRAWN, _MOST_ROWS = 60, 200
+_FEW_NUMBERS = 40
 _SCREENED_CELLS = 20_000
 _LEAST_SHARE, _CHANCE = 0.01, 1e-4
 #: From this AUROC, a group has a programme that marks it.
@@ -34,15 +35,25 @@ _SOUGHT = re.compile(
 )
 
 
+def annotation_values(result: Result, name: str, rows: Indices | slice = slice(None)) -> pd.Series:
+    """A column of `obs`. A few whole numbers, such as clusters or doses, count as labels."""
+    values = column(result.adata.obs, name, "groupby").iloc[rows]
+    if not is_numeric(values):
+        return values.map(str, na_action="ignore") if values.dtype == object else values
+    values = values.replace([np.inf, -np.inf], np.nan)
+    distinct = values.dropna().unique()
+    if len(distinct) <= min(_FEW_NUMBERS, values.count() / 10) and (distinct % 1 == 0).all():
+        return values.astype("Int64").astype("category")
+    return values
+
+
 def choose_columns(result: Result) -> tuple[list[str], dict[str, list[str]]]:
     """The columns that explain most, in that order, and the others by why they are left out."""
     rows = some_cells(result.adata.n_obs, _SCREENED_CELLS)
     scores, left_out = result.scores[rows].astype(np.float64), defaultdict(list)
     shares, numeric = {}, {}
     for name in result.adata.obs.columns:
-        values = column(result.adata.obs, name, "groupby").iloc[rows]
-        values = values.replace([np.inf, -np.inf], np.nan) if is_numeric(values) else values
-        values = values.map(str, na_action="ignore") if values.dtype == object else values
+        values = annotation_values(result, name, rows)
         numeric[name], n_values = is_numeric(values), values.nunique()
         if name in result.names:
             left_out["are programmes themselves"].append(name)
@@ -123,7 +134,7 @@ class Annotation:
             lowest=aurocs.argmin(axis=0),
             has_marker=high >= MARKING_AUROC,
             # In a screen, a group is often best told by the programme that it has lost.
-            has_loss=1 - low > np.maximum(high, MARKING_AUROC),
+            has_loss=1 - low > np.maximum(high + 0.05, MARKING_AUROC),
         )
         best = best.iloc[listed]
         if len(groups) > _MOST_DRAWN:

@@ -30,6 +30,10 @@ _SELECTIONS = {
     "variance": "variance above the trend with the mean (after Johnstone and Lu, 2009)",
     "dispersion": "normalised dispersion, as in scanpy (Wolf et al., 2018)",
 }
+_COLLECTIONS = {
+    "hallmark": "the hallmark gene sets (Liberzon et al., 2015)",
+    "3ca": "the tumour meta-programmes (Gavish et al., 2023)",
+}
 _FAMILIES = {"mito": "mitochondrial", "ribo": "ribosomal protein", "hemoglobin": "haemoglobin"}
 _MODELS = {
     "nonneg": "keeping each programme’s largest positive loadings",
@@ -76,14 +80,17 @@ def _cells(result: Result) -> Iterator[str]:
     libraries = ", ".join(f"{name} {number}" for name, number in (result.libraries or {}).items())
     software = f"facet-dask {result.version}" + f" ({libraries})" * bool(libraries)
     if result.method == "imported":
-        yield f"Programmes from {params['programmes']} were scored in {cells} with {software}."
+        source = _COLLECTIONS.get(params["programmes"], params["programmes"])
+        yield f"Programmes from {source} were scored in {cells} with {software}."
     else:
         pooled = ", pooled from one or more files of which this is one," * is_joint(result)
         yield f"Programmes were fitted to {cells}{pooled} with {software}."
     if "mask_obs" in params:
         mask = params["mask_obs"]
         marked = f"marked in the column “{mask}”" if isinstance(mask, str) else "chosen by a mask"
-        yield f"These were the cells {marked}; the others were only scored."
+        yield f"Only cells {marked} were fitted."
+    if "min_counts" in params:
+        yield f"Cells with under {params['min_counts']:,g} counts were left out, and scored as zero."
     # A joint fit records its matrix with the scores, and a later projection replaces that.
     reading = result.reading if is_joint(result) else params
     if not is_projected(result) or reading.get("layer") or reading.get("use_raw"):
@@ -168,7 +175,7 @@ def _facet(result: Result) -> Iterator[str]:
     )
     if "n_comps" not in params:
         yield (
-            f"The data chose their number: {result.n_candidates} were fitted, as judged from the "
+            f"The data chose their number: {result.n_candidates} were tried, as judged from the "
             "eigenvalues of the genes’ correlations, and those were kept whose own variance, "
             "beyond sequencing depth, exceeded what the method finds in independent genes."
         )
@@ -217,7 +224,7 @@ def _new_cells(result: Result) -> Iterator[str]:
             f"Their counts were first normalised to {result.model.normaliser.target_sum:,.10g} per "
             "cell and log-transformed."
             if result.reading["normalize"]
-            else "Their values were taken to be on the fit’s scale already."
+            else "Their values came logged, and were scored on the fit’s scale."
         )
     if result.missing_genes is not None and (count := len(result.missing_genes)):
         yield f"They lacked {count:,} of the model’s genes, which took the fitted cells’ mean."
@@ -232,15 +239,16 @@ def _checks(result: Result, has_suggestions: bool) -> Iterator[str]:
         )
     if result.members is not None and len(result.members.fdr):
         rate = max(np.ceil(1000 * result.members.fdr.max()), 1) / 1000
+        terms = ["sequencing depth", *(f"“{c.name}”" for c in result.model.confounders)]
         yield (
-            "Members were found by regressing each gene on all activities, sequencing depth"
-            f"{' and the terms above' * bool(result.model.confounders)}, with cells as replicates. "
+            "Members were found by regressing each gene on all activities, with cells as "
+            f"replicates, adjusting for {_listed(terms)}. "
             f"All have a false discovery rate of at most {rate:g} (Benjamini and Hochberg, 1995)."
         )
     if has_suggestions:
         yield (
-            "Names were suggested by the overlap of leading genes with the hallmark gene sets "
-            "(Liberzon et al., 2015) and tumour meta-programmes (Gavish et al., 2023)."
+            "Names were suggested by the overlap of leading genes with "
+            f"{' and '.join(_COLLECTIONS.values())}."
         )
 
 

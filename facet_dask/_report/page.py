@@ -2,24 +2,26 @@
 
 from __future__ import annotations
 
+import re
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
+from markupsafe import Markup
 
-from facet_dask._annotated.columns import column, is_numeric
+from facet_dask._annotated.columns import is_numeric
 from facet_dask._annotated.results import Result
 from facet_dask._core.components import STABLE
 from facet_dask._process.progress import track
-from facet_dask._report.columns import MARKING_AUROC, Annotation, choose_columns
+from facet_dask._report.columns import MARKING_AUROC, Annotation, annotation_values, choose_columns
 from facet_dask._report.comparisons import SIGNIFICANT, Contrast
 from facet_dask._report.grids import PALETTE, Grid
 from facet_dask._report.maps import maps_of
 from facet_dask._report.measuring import untried_measures
 from facet_dask._report.methods import is_joint, is_projected, methods_of
 from facet_dask._report.programmes import Programme, programmes_of
-from facet_dask.get._associations import association_table, explain
+from facet_dask.get._associations import associate, explain
 from facet_dask.pl._layout import alike_together, along_diagonal, correlations_of
 
 if TYPE_CHECKING:
@@ -32,8 +34,8 @@ _MOST_CORRELATED = 60
 @track("writing the report")
 def render(result: Result, title: str, groupby: list[str]) -> str:
     columns, left_out = (groupby, {}) if groupby else choose_columns(result)
-    values = {name: column(result.adata.obs, name, "groupby") for name in columns}
-    associations = association_table(result, columns) if columns else pd.DataFrame()
+    values = {name: annotation_values(result, name) for name in columns}
+    associations = associate(result, values) if columns else pd.DataFrame()
     explained = explain(associations) if columns else pd.DataFrame()
     programmes = programmes_of(result, explained)
     methods, references = methods_of(result, has_suggestions=any(p.best_match for p in programmes))
@@ -75,6 +77,7 @@ def _template() -> Template:
     )
     environment.filters["count"] = lambda number: f"{int(number):,}"
     environment.filters["figure"] = lambda number, style: format(number, style).replace("-", "−")
+    environment.filters["breakable"] = _breakable
     environment.globals.update(
         palette=[f"#{bytes(colour).hex()}" for colour in PALETTE],
         stable=STABLE,
@@ -82,6 +85,11 @@ def _template() -> Template:
         marking_auroc=MARKING_AUROC,
     )
     return environment.get_template("page.html")
+
+
+def _breakable(name: str) -> Markup:
+    """Lines may break after a name's plus signs and underscores, sooner than within a word."""
+    return Markup("<wbr>").join(re.split(r"(?<=[+_])", name))
 
 
 def _search_index(programmes: list[Programme]) -> list[dict[str, Any]]:

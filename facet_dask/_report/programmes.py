@@ -67,7 +67,8 @@ def programmes_of(result: Result, explained: pd.DataFrame, n_leaders: int = 10) 
             goes_with=_goes_with(row),
             leaders=list(zip(leaders["symbol"], leaders["effect"], strict=True)),
             lists=[found for kind, table in own.items() for found in _lists(kind, table)],
-            **{name: row[name] for name in ("name", "best_match", "variance_ratio", "n_genes")},
+            best_match="" if row["best_match"] == row["name"] else row["best_match"],
+            **{name: row[name] for name in ("name", "variance_ratio", "n_genes")},
         )
         programmes.append(programme)
     return programmes
@@ -100,7 +101,7 @@ def _goes_with(row: dict[str, Any]) -> str:
         return f"{'Rises' if is_up else 'Falls'} with {name} ({r2})"
     # A small group can stand well apart, and still account for little of the variance.
     figure = r2 if row[f"r2_{name}"] >= 0.05 else f"AUROC {row['auroc']:.2f}"
-    return f"{'High' if is_up else 'Low'} in {row['top_group']} ({name}, {figure})"
+    return f"{'High' if is_up else 'Low'} in {name} = {row['top_group']} ({figure})"
 
 
 def _lists(kind: str, table: pd.DataFrame) -> list[GeneList]:

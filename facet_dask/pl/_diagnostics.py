@@ -174,18 +174,19 @@ def tuning(
     }
     axes, best = panels(1, 3, (9.5, 2.8)), table[table["recommended"]]
     for ax, (measure, (label, factor)) in zip(axes, measures.items(), strict=True):
-        for n_genes, rows in table.groupby("genes_per_comp"):
+        for n_genes, rows in table.groupby("genes_per_comp", sort=False):
             ax.plot(
                 rows["n_comps"],
                 factor * rows[measure],
                 "o-",
                 markersize=4,
-                label=f"{n_genes} genes",
+                label="Sizes from the data" if n_genes == "auto" else f"{n_genes} genes",
             )
         ring = {"s": 140, "facecolors": "none", "edgecolors": "black", "zorder": 3}
         ax.scatter(best["n_comps"], factor * best[measure], label="Recommended", **ring)  # type: ignore[arg-type]
         ax.set(xlabel="Programmes", ylabel=label)
         ax.locator_params(axis="x", integer=True)
         ax.margins(0.08)
+    axes[-1].locator_params(axis="y", integer=True)
     axes[0].legend(frameon=False, fontsize=8)
     return finish(axes, show, save)

@@ -28,7 +28,7 @@ def test_a_default_fit(counts, says):
         counts,
         "400 cells with facet-dask 0.0.7",
         "numpy 1.2.3",
-        f"their number: {counts.uns['facet']['n_candidates']} were fitted",
+        f"their number: {counts.uns['facet']['n_candidates']} were tried",
         "Each programme’s size",
         "on the linear scale",
         "at most 0.001",
@@ -80,7 +80,7 @@ def test_projected_cells(counts, expected, says, report_text):
     new = new[:, new.var_names != fd.get.genes(expected)["gene"][0]].copy()
     with any_concerns():
         fd.tl.project(new, expected, normalize=False)
-    phrases = "fitted to 400 cells", "The 50 cells shown", "fit’s scale already", "lacked 1 of"
+    phrases = "fitted to 400 cells", "The 50 cells shown", "values came logged", "lacked 1 of"
     says(new, *phrases, never=["files"])
     assert "fitted to other data" in report_text(new)
 

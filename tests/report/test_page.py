@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 from PIL import Image
 from sklearn.metrics import roc_auc_score
-from support import SMALL_FLAGS, cli, fitted, simulated, write_h5ad
+from support import SMALL_FLAGS, any_concerns, cli, fitted, simulated, write_h5ad, write_zarr
 
 import facet_dask as fd
 
@@ -64,7 +64,9 @@ def test_each_group_has_its_best_programme(adata, report_text):
 def test_a_column_of_noise_goes_with_nothing(adata, report_text):
     adata.obs["lane"] = np.random.default_rng(0).choice(list("abc"), 400)
     assert not re.search("High in|Low in", report_text(adata, groupby="lane"))
-    assert report_text(adata).count("High in type") == 8  # In the table, and on the cards.
+    assert (
+        report_text(adata).count("High in cell_type = type") == 8
+    )  # In the table, and on the cards.
 
 
 def test_columns_of_any_type_are_taken(adata, report_text):
@@ -80,7 +82,7 @@ def test_columns_of_any_type_are_taken(adata, report_text):
     )
     text = report_text(adata)
     assert "Rises with age (R² 1.00)" in text
-    assert {"high", "gaps", "mixed", "day"} <= set(re.findall(r"By (\w+)", text))
+    assert {"high", "gaps", "whole", "mixed", "day"} <= set(re.findall(r"By (\w+)", text))
     with pytest.raises(fd.FacetError, match="`groupby` names the column 'sex'"):
         report_text(adata, groupby="sex")
 
@@ -172,3 +174,23 @@ def test_a_failure_to_measure_never_costs_the_fit(tmp_path, monkeypatch):
     assert page.count("was not measured") == page.count("were not measured") == 1
     assert "Stability was not measured: Refitting on halves needs at least" in page
     assert "secret" not in page
+
+
+ODD_RESULTS = {
+    "one programme": lambda a, _: fitted(a, n_comps=1),
+    "an empty programme": lambda a, _: fitted(a, genes_per_comp=None, gamma=[0.1, 0.1, 0.1, 5]),
+    "one cell": lambda a, _: fitted(a)[:1],
+    "no annotations": lambda a, _: fitted(ad.AnnData(a.X, obsm=a.obsm)),
+    "lazy": lambda a, folder: ad.experimental.read_lazy(write_zarr(fitted(a), folder / "a.zarr")),
+}
+
+
+@pytest.mark.parametrize("make", ODD_RESULTS.values(), ids=ODD_RESULTS)
+def test_odd_results_give_a_whole_page(counts, tmp_path, report_text, make):
+    counts.obsm["X_umap"] = counts.obsm["spatial"] = np.random.default_rng(0).random((400, 2))
+    with any_concerns():
+        adata = make(counts, tmp_path)
+    text = report_text(adata)
+    assert all(name in text for name in fd.get.programmes(adata)["name"])
+    assert not re.search(r"\b(nan|inf|None)\b", text)
+    assert len(pictures(tmp_path / "page.html")) == 2 * fd.get.scores(adata).shape[1]
