@@ -129,12 +129,14 @@ class Annotation:
         grid = Grid(means, list(groups[drawn]), along_diagonal(means), heat_limit(means))
 
         high, low = aurocs.max(axis=0), aurocs.min(axis=0)
+        # The AUROC of a few cells strays by chance, with a deviation of 1 / √(12 n).
+        least = np.maximum(MARKING_AUROC, 0.5 + 3 / np.sqrt(12 * sizes))
         best = pd.DataFrame({"group": groups, "n_cells": sizes, "high": high, "low": low}).assign(
             highest=aurocs.argmax(axis=0),
             lowest=aurocs.argmin(axis=0),
-            has_marker=high >= MARKING_AUROC,
+            has_marker=high >= least,
             # In a screen, a group is often best told by the programme that it has lost.
-            has_loss=1 - low > np.maximum(high + 0.05, MARKING_AUROC),
+            has_loss=1 - low > np.maximum(high + 0.05, least),
         )
         best = best.iloc[listed]
         if len(groups) > _MOST_DRAWN:

@@ -90,7 +90,7 @@ def _cells(result: Result) -> Iterator[str]:
         marked = f"marked in the column “{mask}”" if isinstance(mask, str) else "chosen by a mask"
         yield f"Only cells {marked} were fitted."
     if "min_counts" in params:
-        yield f"Cells with under {params['min_counts']:,g} counts were left out, and scored as zero."
+        yield f"Cells with under {params['min_counts']:,g} counts were left out, with scores of 0."
     # A joint fit records its matrix with the scores, and a later projection replaces that.
     reading = result.reading if is_joint(result) else params
     if not is_projected(result) or reading.get("layer") or reading.get("use_raw"):

@@ -40,12 +40,13 @@ def correlations_of(scores: NDArray[Any]) -> Floats:
 def alike_together(profiles: Floats) -> Indices:
     """An order of the rows that puts those of like shape side by side."""
     from scipy.cluster.hierarchy import leaves_list, linkage  # Slow to import.
+    from scipy.spatial.distance import pdist
 
     if len(profiles) < 3:
         return np.arange(len(profiles))
     lengths = np.linalg.norm(profiles, axis=1, keepdims=True)
     shapes = profiles / np.where(lengths > 0, lengths, 1)
-    return leaves_list(linkage(shapes, "average", optimal_ordering=True))
+    return leaves_list(linkage(pdist(shapes), "average", optimal_ordering=True))
 
 
 def along_diagonal(values: Floats) -> Indices:
