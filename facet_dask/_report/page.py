@@ -22,7 +22,7 @@ from facet_dask._report.measuring import untried_measures
 from facet_dask._report.methods import is_joint, is_projected, methods_of
 from facet_dask._report.programmes import Programme, programmes_of
 from facet_dask.get._associations import associate, explain
-from facet_dask.pl._layout import alike_together, along_diagonal, correlations_of
+from facet_dask.pl._layout import alike_together, along_diagonal, correlations_of, of_scored_cells
 
 if TYPE_CHECKING:
     from jinja2 import Template
@@ -33,6 +33,7 @@ _MOST_CORRELATED = 60
 
 @track("writing the report")
 def render(result: Result, title: str, groupby: list[str]) -> str:
+    n_rows, result = result.adata.n_obs, of_scored_cells(result)
     columns, left_out = (groupby, {}) if groupby else choose_columns(result)
     values = {name: annotation_values(result, name) for name in columns}
     associations = associate(result, values) if columns else pd.DataFrame()
@@ -42,6 +43,7 @@ def render(result: Result, title: str, groupby: list[str]) -> str:
     return _template().render(
         title=title,
         result=result,
+        n_rows=n_rows,
         n_cells=result.adata.n_obs,
         is_projected=is_projected(result),
         is_joint=is_joint(result),

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,8 @@ from numpy.typing import NDArray
 
 from facet_dask._annotated.columns import column, is_numeric
 from facet_dask._annotated.confounders import labels
+from facet_dask._annotated.rereading import scored_cells
+from facet_dask._annotated.results import Result
 from facet_dask._core.types import Floats, Indices
 from facet_dask.errors import FacetError
 
@@ -19,6 +21,12 @@ _CORRELATED_CELLS = 100_000
 # The columns in which the usual tools keep a cell's tissue section, most specific first.
 _SECTIONS = "library_id section slice slide region library sample sample_id file batch orig.ident"
 _GAP = 1.12
+
+
+def of_scored_cells(result: Result) -> Result:
+    """Without the cells that `min_counts` left out, whose scores of zero mean nothing."""
+    kept = scored_cells(result)
+    return result if kept is None else replace(result, adata=result.adata[kept])
 
 
 def some_cells(n_cells: int, most: int) -> Indices:

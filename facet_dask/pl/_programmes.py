@@ -25,6 +25,7 @@ from facet_dask.pl._layout import (
     has_own_order,
     heat_limit,
     is_spatial,
+    of_scored_cells,
     positions_in,
     section_column,
     some_cells,
@@ -140,7 +141,7 @@ def heatmap(
     >>> fd.tl.facet(adata, 4)
     >>> ax = fd.pl.heatmap(adata, "cell_type", show=False)
     """
-    result = Result.of(adata, key)
+    result = of_scored_cells(Result.of(adata, key))
     if not (columns := list(dict.fromkeys(as_names(groupby)))):
         raise FacetError("`groupby` must name at least one column.")
     blocks = [_group_means(result, name) for name in columns]
@@ -211,8 +212,8 @@ def correlations(
     >>> fd.tl.facet(adata, 4)
     >>> ax = fd.pl.correlations(adata, show=False)
     """
-    values, labels = correlations_of(Result.of(adata, key).scores), programme_labels(adata, key)
-    order = alike_together(values)
+    values = correlations_of(of_scored_cells(Result.of(adata, key)).scores)
+    order, labels = alike_together(values), programme_labels(adata, key)
     labels = [labels[number] for number in order]
     ax = _draw_grid(values[np.ix_(order, order)], 1, "Correlation", labels, ax)
     name_columns(ax, labels)
@@ -263,7 +264,8 @@ def embedding(
     import scanpy
 
     check_count("max_cells", max_cells)
-    result, labels = Result.of(adata, key), programme_labels(adata, key)
+    result, labels = of_scored_cells(Result.of(adata, key)), programme_labels(adata, key)
+    adata = result.adata
     if (slot := embedding_slot(adata, basis)) is None:
         raise FacetError(f"The data have no embedding {basis!r}. Run `sc.tl.umap`, or set `basis`.")
     chosen, rows = result.components(components), some_cells(adata.n_obs, max_cells)

@@ -115,6 +115,14 @@ def test_spatial_plots_keep_sections_apart(adata):
     assert [text.get_text() for text in ax.texts] == list("abcd")
 
 
+def test_cells_without_scores_are_not_drawn(adata):
+    totals = np.asarray(adata.X.sum(axis=1)).ravel()
+    kept = fitted(adata, min_counts=np.median(totals))[totals >= np.median(totals)].copy()
+    assert len(fd.pl.embedding(adata, 0, show=False).collections[0].get_array()) == kept.n_obs
+    for plot in PLOTS["heatmap"], PLOTS["correlations"]:
+        pd.testing.assert_frame_equal(drawn_table(plot(adata)), drawn_table(plot(kept)))
+
+
 PLOTS = {
     "loadings": lambda a: fd.pl.loadings(a, show=False)[0],
     "heatmap": lambda a: fd.pl.heatmap(a, "cell_type", show=False),

@@ -176,6 +176,15 @@ def test_a_failure_to_measure_never_costs_the_fit(tmp_path, monkeypatch):
     assert "secret" not in page
 
 
+def test_empty_droplets_count_nowhere(counts, report_text):
+    droplets = counts.copy()
+    droplets.X, droplets.obs_names = droplets.X * 0, "empty " + counts.obs_names
+    both = fitted(ad.concat([counts, droplets]), min_counts=10)
+    assert report_text(both, "annotations") == report_text(fitted(counts), "annotations")
+    assert "4 programmes in 400 cells" in (text := report_text(both))
+    assert "Cells with under 10 counts were left out" in text
+
+
 ODD_RESULTS = {
     "one programme": lambda a, _: fitted(a, n_comps=1),
     "an empty programme": lambda a, _: fitted(a, genes_per_comp=None, gamma=[0.1, 0.1, 0.1, 5]),
