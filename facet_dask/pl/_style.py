@@ -167,6 +167,8 @@ def _make_room_for_names(figure: Figure, axes: list[Axes]) -> None:
 
 
 def _save(figure: Figure, target: Location) -> None:
+    if not PurePosixPath(target.name).suffix:  # As matplotlib does.
+        target = target.parent / f"{target.name}.{figure.canvas.get_default_filetype()}"
     formats = figure.canvas.get_supported_filetypes()
     if (suffix := PurePosixPath(target.name).suffix[1:].lower()) not in formats:
         raise FacetError(f"`save` must end in a format: {format_list(sorted(formats), 20)}.")

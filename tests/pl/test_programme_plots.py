@@ -46,7 +46,7 @@ def planted(adata):
 
 def test_bars_show_the_stored_values(adata, tmp_path):
     entries, genes = adata.uns["facet"], fd.get.genes(adata)
-    axes = fd.pl.loadings(adata, [0, 2], n_genes=5, show=False, save=tmp_path / "loadings.png")
+    axes = fd.pl.loadings(adata, [0, 2], n_genes=5, show=False, save=tmp_path / "loadings")
     assert lengths(axes[1]) == genes.query("component == 2")["loading"][:5].tolist()
     assert (tmp_path / "loadings.png").stat().st_size > 10_000
     variances = lengths(fd.pl.variance(adata, show=False))
@@ -101,6 +101,11 @@ def test_an_embedding_is_coloured_by_the_activity(adata):
     activity = adata.obsm["facet_activity"][:, 1]
     np.testing.assert_array_equal(cells.get_array(), np.sort(activity))
     np.testing.assert_array_equal(cells.get_offsets(), adata.obsm["X_umap"][activity.argsort()])
+
+
+def test_an_embedding_passes_options_on_to_scanpy(adata):
+    figure = fd.pl.embedding(adata, [0, 1], cmap="magma", return_fig=True)
+    assert figure.axes[0].collections[0].get_cmap().name == "magma"
 
 
 def test_spatial_plots_keep_sections_apart(adata):
