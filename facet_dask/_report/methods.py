@@ -195,8 +195,8 @@ def _sizes(params: dict[str, Any]) -> str:
     if "genes_per_comp" in params:
         return f"Programmes had at most {_listed(params['genes_per_comp'])} genes."
     return (
-        "Each programme’s size was the number of genes that correlated with it, in a first fit, "
-        "beyond chance and not faintly beside its leading genes."
+        "Each programme’s size was set from a first fit, by the genes that correlated with it "
+        "beyond chance, not faintly, and not merely through other programmes."
     )
 
 
