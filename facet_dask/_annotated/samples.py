@@ -13,11 +13,12 @@ from scipy import sparse
 
 from facet_dask._annotated.columns import column, is_numeric, text
 from facet_dask._annotated.confounders import labels
+from facet_dask._annotated.rereading import scored_cells
 from facet_dask._annotated.results import Result
 from facet_dask._annotated.storing import amend
 from facet_dask._core.contrasts import SampleMeans
 from facet_dask._core.linear_model import indicators
-from facet_dask._core.types import Floats, Indices
+from facet_dask._core.types import Floats, Indices, Mask
 from facet_dask.errors import FacetError, format_list, logger
 
 ALL_CELLS = "all"
@@ -45,7 +46,8 @@ def levels_of(values: pd.Series) -> tuple[Indices, NDArray[np.object_]]:
 def carriers(result: Result, sample: str) -> NDArray[np.object_]:
     """For each programme, the one sample that holds nearly all its most active cells, or ""."""
     codes, names = levels_of(column(result.adata.obs, sample, "sample"))
-    found, known, scores = text([""] * len(result.names)), codes >= 0, result.scores
+    found, scores = text([""] * len(result.names)), result.scores
+    known = (codes >= 0) & _scored(result)
     codes = codes[known]
     if np.count_nonzero(sizes := np.bincount(codes)) < 2 or len(codes) < 2 * _FEWEST_ACTIVE:
         return found
@@ -63,6 +65,12 @@ def carriers(result: Result, sample: str) -> NDArray[np.object_]:
         if (sole := np.flatnonzero((left < _LEFT_TO_OTHERS) & is_telling)).size:
             found[component] = names[sole[0]]
     return found
+
+
+def _scored(result: Result) -> Mask:
+    """The cells that count: droplets below `min_counts` have rows, but no activity."""
+    kept = scored_cells(result)
+    return np.ones(result.adata.n_obs, bool) if kept is None else kept
 
 
 def name_samples(result: Result, sample: str) -> None:
@@ -110,13 +118,13 @@ class Study:
         groups, group_names = np.zeros_like(samples), text([ALL_CELLS])
         if within is not None:
             groups, group_names = levels_of(column(obs, within, "within"))
-        codes = np.array([groups, samples, levels])
-        cells = np.flatnonzero((codes >= 0).all(axis=0))
+        codes, scored = np.array([groups, samples, levels]), _scored(result)
+        cells = np.flatnonzero((codes >= 0).all(axis=0) & scored)
         if not len(cells):
             named = " and ".join(repr(name) for name in (condition, sample, within) if name)
             raise FacetError(f"No cell has a value in each of {named}. Choose other columns.")
-        if len(cells) < len(levels):
-            logger.info("Left out %d cells that lack a label.", len(levels) - len(cells))
+        if n_unlabelled := scored.sum() - len(cells):
+            logger.info("Left out %d cells that lack a label.", n_unlabelled)
         shape = tuple(codes.max(axis=1) + 1)
         keys, rows, sizes = np.unique(
             np.ravel_multi_index(tuple(codes[:, cells]), shape),
@@ -132,7 +140,7 @@ class Study:
                 "`sample` must name the replicates, such as donors. Or lower `min_cells`."
             )
         cells, rows = cells[kept[rows]], (np.cumsum(kept) - 1)[rows[kept[rows]]]
-        activity, squares = _moments(result.scores, cells, rows)
+        activity, squares = _moments(result.scores, scored, cells, rows)
         terms = [_covariate(column(obs, name, "covariates"), cells, rows) for name in covariates]
         return cls(
             group_names=group_names,
@@ -206,14 +214,16 @@ def _refuse_values_of_cells(condition: str, samples: Indices, levels: Indices) -
         )
 
 
-def _moments(scores: NDArray[Any], cells: Indices, rows: Indices) -> tuple[Floats, Floats]:
+def _moments(
+    scores: NDArray[Any], scored: Mask, cells: Indices, rows: Indices
+) -> tuple[Floats, Floats]:
     """Each row's mean and sum of squared deviations, of the standardised scores."""
     sizes = np.bincount(rows)
     means, squares = np.zeros((2, len(sizes), scores.shape[1]))
     # One programme at a time: a double-precision copy of them all would be the largest array.
     for component in range(scores.shape[1]):
-        values = scores[:, component].astype(np.float64)
-        values = (values[cells] - values.mean()) / (values.std(ddof=1) or 1)
+        every = scores[scored, component].astype(np.float64)
+        values = (scores[cells, component] - every.mean()) / (every.std(ddof=1) or 1)
         means[:, component] = mean = np.bincount(rows, values) / sizes
         squares[:, component] = np.bincount(rows, (values - mean[rows]) ** 2)
     return means, squares

@@ -144,7 +144,7 @@ class _Tasks(Tree):
 def _gather(
     job: Job, sweep: _Gathering, start: int, stop: int, blocks: Indices, advance: Advance | None
 ) -> Partial:
-    with kernel_scope(), Reader(job) as reader, closing(Scratch()) as scratch:
+    with kernel_scope(), Reader(job, int(blocks[-1]) + 1) as reader, closing(Scratch()) as scratch:
         sizes, source = np.bincount(sweep.groups + 1)[1:].tolist(), job.source
         waiting = {
             group: GatheredRows((sizes[group], source.shape[1]), source.dtype, scratch)

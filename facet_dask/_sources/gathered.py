@@ -67,10 +67,9 @@ class GatheredRows(Source):
 
     def _read(self, start: int, stop: int) -> Block:
         first = int(np.searchsorted(self._first_rows, start, side="right")) - 1
-        pieces = [*self._spilled, *self._held][first : np.searchsorted(self._first_rows, stop)]
-        whole = _joined(
-            [unpack(self._scratch.get(p)) if isinstance(p, SpillRef) else p for p in pieces]
-        )
+        last, n_spilled = int(np.searchsorted(self._first_rows, stop)), len(self._spilled)
+        spilled = [unpack(self._scratch.get(piece)) for piece in self._spilled[first:last]]
+        whole = _joined(spilled + self._held[max(first - n_spilled, 0) : max(last - n_spilled, 0)])
         offsets = whole.offsets[start - self._first_rows[first] :][: stop - start + 1]
         span = slice(offsets[0], offsets[-1])
         return Block(offsets - offsets[0], whole.indices[span], whole.values[span])

@@ -16,7 +16,7 @@ from facet_dask._annotated.record import Record
 from facet_dask._annotated.results import Result
 from facet_dask._annotated.storing import store
 from facet_dask._engine.checkpoint import digest, kept_until_done
-from facet_dask._engine.plan import local_threads, memory_limit, thread_share
+from facet_dask._engine.plan import Allowance, local_threads, thread_share
 from facet_dask._pipeline.scoring import Scores
 from facet_dask._process.progress import track
 from facet_dask._storage.location import Location
@@ -60,10 +60,11 @@ def fit_each(
     small = [number for number, run in enumerate(runs) if _is_small(run.source)]
     slots = max(min(threads, len(small), _MAX_SIDE_BY_SIDE), 1)
     outcomes: dict[int, Outcome] = {}
+    room = Allowance.here(limit)
 
     def attempt(number: int, share: int) -> None:
         run, started = runs[number], perf_counter()
-        memory = limit if share == 1 else memory_limit(limit) // share
+        memory = limit if share == 1 else room.limit - max(room.free, 0) * (share - 1) // share
         token = thread_share.set(max(local_threads() // share, 1))
         try:
             if run.earlier and run.is_met_by(run.earlier[0], run.signature):

@@ -20,13 +20,13 @@ from facet_dask._annotated.results import Result
 from facet_dask._annotated.samples import name_samples
 from facet_dask._annotated.storing import amend
 from facet_dask._engine.checkpoint import digest, kept_until_done
-from facet_dask._options.table import ReadOptions
+from facet_dask._options.table import ReadOptions, Resources
 from facet_dask._pipeline.resample import check_halves
 from facet_dask._report.measuring import measure_for_report, untried_measures
 from facet_dask._storage.drafts import recover
 from facet_dask._storage.location import Location
 from facet_dask._version import __version__
-from facet_dask.errors import FacetError, collected_warnings, warn
+from facet_dask.errors import FacetError, MemoryLimitError, collected_warnings, warn
 from facet_dask.io._inplace import add_results, check_inplace, check_same_cells
 from facet_dask.io._manifest import annotate
 from facet_dask.io._matrix_market import with_labels
@@ -114,14 +114,24 @@ class Run:
         split_by = self._splitting_column(adata)
         if self.stability:
             request = Request.of(adata, options)
-            check_halves(request.data, request.preprocessing)
+            method = request.method(options)
+            check_halves(request.data, request.preprocessing, Resources.among(resources), method)
         tl.facet(adata, **options, **resources, checkpoint=checkpoint)
-        if self.stability:
-            tl.stability(adata, groupby=split_by, key=self.key, **resources)
-        elif split_by:
+        if split_by:
             name_samples(Result.of(adata, self.key), split_by)
+        if self.stability:
+            self._measure_stability(adata, split_by, **resources)
         if self.report:
             measure_for_report(adata, self.key, **resources)
+
+    def _measure_stability(self, adata: ad.AnnData, split_by: str | None, **resources: Any) -> None:
+        try:
+            tl.stability(adata, groupby=split_by, key=self.key, **resources)
+        except MemoryLimitError as error:  # The fit is still worth writing.
+            result = Result.of(adata, self.key)
+            with collected_warnings(result.warnings) as warnings:
+                warn(f"Stability was not measured: {error}", routine=True)
+            amend(result, warnings=warnings)
 
     def _splitting_column(self, adata: ad.AnnData) -> str | None:
         """The column of samples, unless the fitted cells are all of one, as in a batch's files."""

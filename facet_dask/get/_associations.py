@@ -11,6 +11,7 @@ from anndata import AnnData
 from scipy import special
 
 from facet_dask._annotated.columns import column, is_numeric
+from facet_dask._annotated.rereading import scored_cells
 from facet_dask._annotated.results import Result
 from facet_dask._core.types import Floats, Indices, Mask
 from facet_dask._options.docstrings import documented
@@ -109,7 +110,8 @@ def association_table(result: Result, columns: list[str]) -> pd.DataFrame:
 
 def associate(result: Result, columns: dict[str, pd.Series]) -> pd.DataFrame:
     """The table of `associations`, with each group's `shift` from the mean, in deviations."""
-    annotations = {name: _known_values(name, values) for name, values in columns.items()}
+    scored = scored_cells(result)
+    annotations = {name: _known_values(name, values, scored) for name, values in columns.items()}
     tables: dict[str, list[pd.DataFrame]] = {name: [] for name in annotations}
     for component, programme in enumerate(result.names):
         scores = result.scores[:, component].astype(np.float64)
@@ -126,8 +128,9 @@ def associate(result: Result, columns: dict[str, pd.Series]) -> pd.DataFrame:
     return pd.concat([table for own in tables.values() for table in own], ignore_index=True)
 
 
-def _known_values(name: str, values: pd.Series) -> tuple[Mask, pd.Series]:
+def _known_values(name: str, values: pd.Series, scored: Mask | None) -> tuple[Mask, pd.Series]:
     known = (values.notna() & ~values.isin([np.inf, -np.inf])).to_numpy()
+    known = known if scored is None else known & scored
     if not known.any():
         raise FacetError(f"The column {name!r} has no values. Choose another.")
     if is_numeric(values := values[known]):

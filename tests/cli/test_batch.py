@@ -9,6 +9,7 @@ import pytest
 from support import SMALL_FLAGS, assert_same_fit, cli, fitted, simulated, write_h5ad, write_mtx
 
 import facet_dask as fd
+from facet_dask._engine import plan
 from facet_dask._storage.location import Location
 from facet_dask.cli._manifest import entries
 
@@ -87,9 +88,11 @@ def test_a_manifest_gives_options_and_names(counts):
     ] == [2, 4]
 
 
-def test_a_file_that_needs_all_the_memory_gets_it(counts):
+def test_a_file_that_needs_all_the_memory_gets_it(counts, monkeypatch):
+    monkeypatch.setattr(plan, "held_bytes", lambda _: 0)
+    monkeypatch.setattr(plan, "RESERVE", 0)
     paths = [write_h5ad(counts, name) for name in ("a.h5ad", "b.h5ad")]
-    cli("batch", *paths, "-o", "out", "-n", 4, "--memory-limit", "4MB")
+    cli("batch", *paths, "-o", "out", "-n", 4, "--memory-limit", "7MB")
     assert summary()["status"].tolist() == ["fitted"] * 2
 
 

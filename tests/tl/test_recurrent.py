@@ -153,6 +153,24 @@ def test_what_cannot_work_is_refused(shuffled, options, message):
         fd.tl.recurrent(shuffled, **{"sample": "donor"} | options)
 
 
+def test_empty_droplets_count_nowhere(found):
+    cells = PLANTED.to_anndata()
+    droplets = ad.AnnData(cells.X * 0, cells.obs[::-1].rename(index="empty{}".format), cells.var)
+    both = ad.concat([cells, droplets[:1_500]])
+    with any_concerns():
+        fd.tl.recurrent(both, "donor", min_counts=20, **OPTIONS)
+    assert_same(both, found)
+    assert not both.obsm["recurrent_activity"][cells.n_obs :].any()
+
+    def tables(adata):
+        adata.obs["arm"] = adata.obs["donor"].isin(["donor0", "donor1", "donor2"])
+        yield fd.tl.compare(adata, "arm", sample="donor", key="recurrent")
+        yield fd.get.associations(adata, "cell_type", key="recurrent")
+
+    for ours, theirs in zip(tables(both), tables(found.copy()), strict=True):
+        pd.testing.assert_frame_equal(ours, theirs, atol=1e-3)
+
+
 def test_nothing_recurs_in_noise():
     adata = fd.Simulation(1_500, 1_500, 0, n_donors=3, batch_effect=0.5).to_anndata()
     with pytest.raises(fd.FacetError, match="No programme recurs"):
