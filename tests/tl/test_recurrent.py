@@ -160,7 +160,7 @@ def test_empty_droplets_count_nowhere(found):
     with any_concerns():
         fd.tl.recurrent(both, "donor", min_counts=20, **OPTIONS)
     assert_same(both, found)
-    assert not both.obsm["recurrent_activity"][cells.n_obs :].any()
+    assert not both.obsm["X_recurrent"][cells.n_obs :].any()
 
     def tables(adata):
         adata.obs["arm"] = adata.obs["donor"].isin(["donor0", "donor1", "donor2"])
