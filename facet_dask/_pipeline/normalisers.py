@@ -120,7 +120,7 @@ class Normaliser(ABC):
     def for_new_values(
         self, new: ValueKinds, n_columns: int, normalize: Normalize
     ) -> tuple[Normaliser, str | None]:
-        """What brings new values to this scale, and any doubt that the option has overruled."""
+        """What brings new values to this scale, and any doubt to warn of."""
         applied = self.for_new_cells(normalize)
         if normalize == "auto":
             new.refuse_mixture()
@@ -141,7 +141,17 @@ class Normaliser(ABC):
         if mismatch and normalize == "auto":
             raise FacetError(f"{mismatch}. {remedy}")
         doubt = mismatch and f"{mismatch}, and normalize={normalize} overrules that."
-        return applied._from(new), doubt
+        applied, ours = applied._from(new), self.scale.total
+        others = [
+            total for _, total in new.scales if total and not isclose(total, ours, rel_tol=0.1)
+        ]
+        if applied.relog and ours and others and normalize == "auto":
+            doubt = (
+                f"The new values were logged at {others[0]:,.0f} counts per cell, and have been "
+                f"converted to the fit's {ours:,.0f}. That is exact, but TPM still differ "
+                "by gene length. normalize=False converts them without this warning."
+            )
+        return applied, doubt
 
     def for_same_cells(self, found: ValueKinds, scored_with: Normalize) -> Normaliser:
         """The normaliser for cells that were scored, and that scanpy may have changed since."""

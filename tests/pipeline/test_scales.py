@@ -7,7 +7,7 @@ import pytest
 import reference
 import scanpy as sc
 from scipy import sparse
-from support import assert_same_fit, fitted, simulated, with_matrix
+from support import any_concerns, assert_same_fit, fitted, simulated, with_matrix
 
 import facet_dask as fd
 
@@ -71,7 +71,11 @@ def test_the_stated_base_serves_where_the_values_show_none(counts):
 @pytest.mark.parametrize("theirs", [(1e4, np.e), (1e4, 2), (1e6, 2), (620, 10)])
 def test_a_projection_converts_base_and_total(counts, ours, theirs, many_blocks):
     model = fitted(logged(counts, *ours))
-    assert_same_scores(projected(logged(counts, *theirs), model), model)
+    with any_concerns():
+        cells = projected(logged(counts, *theirs), model)
+    assert_same_scores(cells, model)
+    is_reported = "have been converted" in str(cells.uns["facet"]["warnings"])
+    assert is_reported == (abs(ours[0] - theirs[0]) > 100)
 
 
 def test_counts_and_logarithms_meet_on_either_side(counts, expected):
@@ -82,7 +86,7 @@ def test_counts_and_logarithms_meet_on_either_side(counts, expected):
 
 def test_a_total_is_converted_after_genes_were_dropped(counts):
     model = fitted(logged(counts)[:, :140].copy())
-    assert_same_scores(projected(logged(counts, 1e6, 2)[:, :200], model), model)
+    assert_same_scores(projected(logged(counts, 1e6, 2)[:, :200], model, normalize=False), model)
     assert_same_scores(projected(counts, model, normalize=True), model)
 
 
@@ -139,7 +143,9 @@ def test_files_on_two_scales_are_one_data_set_at_every_step(counts, tmp_path):
     for adata in (joint, wanted):
         fd.tl.stability(fitted(adata), n_refits=2)
     assert_same_scores(joint, wanted)
-    assert_same_scores(projected(fd.read(tmp_path / "a.h5ad"), joint), wanted[:150])
+    assert_same_scores(
+        projected(fd.read(tmp_path / "a.h5ad"), joint, normalize=False), wanted[:150]
+    )
     np.testing.assert_allclose(*(a.uns["facet"]["stability"] for a in (joint, wanted)), atol=1e-3)
     np.testing.assert_allclose(
         *(fd.tl.correlate(a).iloc[:, 3:] for a in (joint, wanted)), atol=1e-4
@@ -232,4 +238,4 @@ def test_real_cells_show_their_total_through_a_selection_of_genes(real_data):
     del other.uns["log1p"]
     sc.pp.highly_variable_genes(natural, n_top_genes=1_000, subset=True)
     fd.tl.facet(natural, 4)
-    assert_same_scores(projected(other, natural), natural)
+    assert_same_scores(projected(other, natural, normalize=False), natural)
