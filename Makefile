@@ -26,6 +26,8 @@ figures: $(VENV)/.with-benchmarks
 
 benchmark: $(VENV)/.with-benchmarks
 	$(BIN)/python pipelines/benchmarks/run.py $(ARGS)
+	$(if $(ARGS),,$(BIN)/python pipelines/benchmarks/studies.py)
+	$(if $(ARGS),,$(BIN)/python pipelines/benchmarks/limits.py)
 
 quality: $(VENV)/.with-benchmarks
 	$(BIN)/python pipelines/quality/run.py $(ARGS)

@@ -21,8 +21,7 @@ _CELLS_CHECKED, _FEWEST_CELLS = 2**12, 8
 
 def mark(activity: NDArray[np.float32], loadings: Floats) -> None:
     bits = activity.view(np.uint32)[:, :_MOST_COLUMNS]
-    bits &= ~_MARK
-    bits |= _mark_of(loadings)
+    np.copyto(bits, bits & ~_MARK | _mark_of(loadings), where=bits != 0)  # Zeros stay zeros.
 
 
 def has_foreign_rows(activity: NDArray[Any], loadings: Floats) -> bool:

@@ -21,11 +21,12 @@ from facet_dask._engine.job import Cells
 from facet_dask._options.option import as_names
 from facet_dask._options.table import DataOptions, Resources
 from facet_dask._pipeline.dataset import Dataset
-from facet_dask._pipeline.droplets import SomeRows, cells_with
+from facet_dask._pipeline.droplets import cells_with
 from facet_dask._pipeline.fit import count_components
 from facet_dask._pipeline.prepare import expected_genes
 from facet_dask._pipeline.scoring import Scores
 from facet_dask._pipeline.statistics import Preprocessing
+from facet_dask._sources.derived import SomeRows
 from facet_dask.errors import FacetError, format_list, warn
 
 # The numbers of spots on Visium's slides, whose raw matrices come without positions.

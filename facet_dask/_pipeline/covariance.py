@@ -123,8 +123,7 @@ class StreamedCovariance:
         densest_first = np.argsort(-self.detected, kind="stable")
         transform, n_terms = self.transform.restrict(densest_first), len(self.inverse_design)
         sweep = GramSweep(transform, n_terms, tracks_depth=self.tracks_depth)
-        found = self.engine.run(sweep if folds is None else _AmongFolds(sweep, folds))
-        sums = {name: one for name, (one,) in found.items()}
+        sums = self.engine.run(sweep if folds is None else _AmongFolds(sweep, folds))
         return sums | {"gram": sums["gram"][:, : self.n_genes]}, np.argsort(densest_first)
 
     def cells_of(self, folds: Sequence[int]) -> Indices:

@@ -2,20 +2,13 @@
 
 from __future__ import annotations
 
-import hashlib
-from collections.abc import Iterator
-from contextlib import contextmanager
-
 import numpy as np
 
-from facet_dask._core.types import Indices, Mask
+from facet_dask._core.types import Mask
 from facet_dask._engine.memory import MemoryEstimate
-from facet_dask._kernels.block import Block
 from facet_dask._options.table import Resources
 from facet_dask._pipeline.dataset import Dataset
 from facet_dask._pipeline.totals import Totals, TotalsSweep
-from facet_dask._sources.derived import Stacked
-from facet_dask._sources.source import Read, Source
 from facet_dask.errors import FacetError, logger
 
 # An imaging panel has few counts in every cell, and so no deep cells to compare the others with.
@@ -54,35 +47,3 @@ def cells_with(min_counts: float, data: Dataset, resources: Resources) -> Mask:
         )
     logger.info("%d of %d cells have at least %g counts.", kept.sum(), len(kept), min_counts)
     return kept
-
-
-class SomeRows(Stacked):
-    """Some rows of a source, in order. The others cost a job no memory, and are read only once."""
-
-    def __init__(self, source: Source, kept: Mask) -> None:
-        super().__init__([source])
-        self._rows = np.flatnonzero(kept)
-        self.shape = len(self._rows), source.shape[1]
-
-    def edges(self, values: int) -> Indices:
-        return np.unique(np.searchsorted(self._rows, super().edges(values)))
-
-    def fingerprint(self) -> str | None:
-        inner = super().fingerprint()
-        return inner and inner + hashlib.sha256(self._rows.data).hexdigest()
-
-    @contextmanager
-    def open(self) -> Iterator[Read]:
-        """Errors name a row by its number in the whole source."""
-        with super().open() as read_all:
-
-            def read(start: int, stop: int) -> Block:
-                rows = self._rows[start:stop]
-                block = read_all(int(rows[0]), int(rows[-1]) + 1)
-                lengths, is_kept = np.diff(block.offsets), np.zeros(block.n_rows, bool)
-                is_kept[rows - rows[0]] = True
-                stored = is_kept.repeat(lengths)
-                offsets = np.append(0, np.cumsum(lengths[is_kept]))
-                return Block(offsets, block.indices[stored], block.values[stored])
-
-            yield read

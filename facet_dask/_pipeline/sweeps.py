@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from facet_dask._core.selection import Moments
-from facet_dask._core.types import Floats, Indices
+from facet_dask._core.types import Floats
 from facet_dask._engine.job import BlockView
 from facet_dask._engine.sweep import Partial, Sweep
 from facet_dask._kernels import products
@@ -79,36 +79,29 @@ class _PreparedSweep(Sweep):
         depth = {"depth": (width, self.n_genes), "depth_terms": (n_terms + width, width)}
         return {"design": (n_terms, self.n_genes), **depth}
 
-    def _add_margins(
-        self, sums: Partial, view: BlockView, rows: Indices, counts: Block, block: Block
-    ) -> None:
-        design = view.design(rows)
+    def _add_margins(self, sums: Partial, view: BlockView, block: Block) -> None:
+        design = view.design(view.rows)
         products.add_design_products(block, design, sums["design"])
         if self.tracks_depth:
-            depth = depth_terms(counts, rows)
+            depth = depth_terms(view.counts(), view.rows)
             products.add_design_products(block, sparse.csr_array(depth), sums["depth"])
             sums["depth_terms"] += np.vstack([design.T @ depth, depth.T @ depth])
 
 
 @dataclass(frozen=True, eq=False)
 class GramSweep(_PreparedSweep):
-    """The lower triangle of MᵀM, and DᵀM: for all cells, or for each of `n_folds` folds."""
+    """The lower triangle of MᵀM, and DᵀM."""
 
     name = "gram"
     n_terms: int
-    n_folds: int = 1
 
     def shapes(self) -> dict[str, tuple[int, ...]]:
-        shapes = {"gram": products.gram_shape(self.n_genes), **self._margins(self.n_terms)}
-        return {name: (self.n_folds, *shape) for name, shape in shapes.items()}
+        return {"gram": products.gram_shape(self.n_genes), **self._margins(self.n_terms)}
 
     def add(self, partial: Partial, view: BlockView) -> None:
-        counts = view.counts()
-        for fold, rows in view.folds() if self.n_folds > 1 else [(0, view.rows)]:
-            block, _ = self.transform.apply(counts, rows)
-            products.add_gram(block, partial["gram"][fold])
-            sums = {name: by_fold[fold] for name, by_fold in partial.items()}
-            self._add_margins(sums, view, rows, counts, block)
+        block, _ = self.transform.apply(view.counts(), view.rows)
+        products.add_gram(block, partial["gram"])
+        self._add_margins(partial, view, block)
 
 
 @dataclass(frozen=True, eq=False)
@@ -127,8 +120,7 @@ class ProductSweep(_PreparedSweep):
         block = view.prepared(self.transform)
         products.add_transposed(block, products.multiply(block, self.vectors), partial["product"])
         if self.n_terms:
-            counts = view.counts() if self.tracks_depth else block
-            self._add_margins(partial, view, view.rows, counts, block)
+            self._add_margins(partial, view, block)
             products.add_squares(block.indices, block.values, partial["squares"])
 
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from facet_dask._core.types import Floats, Indices
+from facet_dask._core.types import Floats, Indices, Mask
 from facet_dask._kernels.block import Block, NonFiniteError, from_matrix, index_dtype
 from facet_dask._sources.source import Read, Source
 
@@ -133,3 +133,35 @@ class Rotated(Stacked):
     def _convert(self, block: Block, first_row: int) -> Block:
         rows: Any = block.to_scipy(self.shape[1]).astype(np.float64).toarray()
         return from_matrix(self._forward(rows), first_row=first_row, name="The transformed matrix")
+
+
+class SomeRows(Stacked):
+    """Some rows of a source, in order. The others cost a job no memory, and are read only once."""
+
+    def __init__(self, source: Source, kept: Mask) -> None:
+        super().__init__([source])
+        self._rows = np.flatnonzero(kept)
+        self.shape = len(self._rows), source.shape[1]
+
+    def edges(self, values: int) -> Indices:
+        return np.unique(np.searchsorted(self._rows, super().edges(values)))
+
+    def fingerprint(self) -> str | None:
+        inner = super().fingerprint()
+        return inner and inner + hashlib.sha256(self._rows.data).hexdigest()
+
+    @contextmanager
+    def open(self) -> Iterator[Read]:
+        """Errors name a row by its number in the whole source."""
+        with super().open() as read_all:
+
+            def read(start: int, stop: int) -> Block:
+                rows = self._rows[start:stop]
+                block = read_all(int(rows[0]), int(rows[-1]) + 1)
+                lengths, is_kept = np.diff(block.offsets), np.zeros(block.n_rows, bool)
+                is_kept[rows - rows[0]] = True
+                stored = is_kept.repeat(lengths)
+                offsets = np.append(0, np.cumsum(lengths[is_kept]))
+                return Block(offsets, block.indices[stored], block.values[stored])
+
+            yield read

@@ -18,8 +18,8 @@ from facet_dask._engine.memory import MemoryEstimate
 from facet_dask._kernels.expression import Expression
 from facet_dask._options.docstrings import documented
 from facet_dask._options.table import Resources
-from facet_dask._pipeline.droplets import SomeRows
 from facet_dask._pipeline.sweeps import CorrelationSweep
+from facet_dask._sources.derived import SomeRows
 
 if TYPE_CHECKING:
     from distributed import Client
