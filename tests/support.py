@@ -59,7 +59,7 @@ def assert_same_fit(actual, expected, tolerance=1e-4):
 def assert_matches_reference(adata, values, *, fitted=None, batches=None, **preparation):
     """Scores and variances equal those of the dense matrix. Returns it, on the selected genes.
 
-    The embedding may differ by one offset for each of the `batches`, an `obs` table.
+    The embedding may differ by a combination of `batches`, the design of a fit with `batch_key`.
     """
     preparation = {"max_value": 30, "obs": batches} | preparation
     genes = adata.var_names.get_indexer(adata.uns["facet"]["genes"])
@@ -67,7 +67,7 @@ def assert_matches_reference(adata, values, *, fitted=None, batches=None, **prep
     loadings = adata.varm["facet"][genes]
     expected, embedding = matrix @ loadings, adata.obsm["X_facet"]
     if batches is not None:
-        embedding = reference.prepared(embedding, scale=False, obs=batches)
+        embedding = reference.prepared(embedding, fitted=fitted, scale=False, obs=batches)
     np.testing.assert_allclose(embedding, expected, rtol=0, atol=1e-5 * np.ptp(expected))
     matrix = matrix if fitted is None else matrix[fitted]
     variance = reference.added_variance(matrix, loadings)

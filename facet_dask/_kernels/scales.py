@@ -197,7 +197,8 @@ def _tally_numbers(
             is_centred = 2 * _total(cell, 0.0) < _total(np.abs(cell), 0.0)
             signs[Sign.CENTRED.value if is_centred else Sign.SHIFTED.value] += 1
         elif is_whole:
-            sizes[row] = _total(cell, 0.0)
+            if (cell == 1).any():  # Without, it may be a normalised cell that came out whole.
+                sizes[row] = _total(cell, 0.0)
             _sign_whole(cell, is_high, signs)
         elif is_high:
             signs[Sign.LARGE_FRACTIONS.value] += 1

@@ -61,6 +61,13 @@ def interrupted_between_steps() -> Iterator[Callable[[], None]]:
         yield deliver
 
 
+@contextmanager
+def keeping_handlers() -> Iterator[None]:
+    """Undo what a library does to the signals. dask-jobqueue makes Ctrl-C exit with status 0."""
+    with _postponed(lambda _: True):
+        yield
+
+
 def with_sheltered_children(start: Callable[[], _T]) -> _T:
     """Call `start`, whose processes will not hear the terminal's signals. `_stop` ends them."""
 

@@ -13,7 +13,7 @@ import dask
 from facet_dask._engine.plan import local_threads, memory_limit
 from facet_dask._engine.schedulers import DEFAULT_WAIT, wait_for_workers
 from facet_dask._process.progress import track
-from facet_dask._process.signals import on_stop, with_sheltered_children
+from facet_dask._process.signals import keeping_handlers, on_stop, with_sheltered_children
 from facet_dask._workflows.cluster_file import QUEUES, read_cluster_file
 from facet_dask.errors import FacetError, logger
 
@@ -107,7 +107,8 @@ def _job_queue(path: str) -> Iterator[tuple[Any, int]]:
     from distributed import Status
 
     try:
-        import dask_jobqueue
+        with keeping_handlers():
+            import dask_jobqueue
     except ImportError:
         raise FacetError("--cluster needs dask-jobqueue. Install the `cluster` extra.") from None
 

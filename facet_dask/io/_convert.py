@@ -56,6 +56,10 @@ def convert(
     storage_options
         Passed to fsspec for a URL.
 
+    Returns
+    -------
+    Nothing. It writes the store.
+
     Examples
     --------
     >>> import facet_dask as fd

@@ -52,6 +52,10 @@ def write(
     storage_options
         Passed to fsspec for a URL.
 
+    Returns
+    -------
+    Nothing. It writes the file.
+
     Examples
     --------
     >>> import facet_dask as fd

@@ -116,7 +116,7 @@ def test_results_are_added_in_place(counts, expected, name, tmp_path):
     stored = reopen(path)
     assert_same_fit(stored, expected)
     assert (stored.X != counts.X).nnz == 0
-    assert set(stored.obsm) == {"X_pca", "X_facet"}
+    assert set(stored.obsm) == {"X_pca", "X_facet", "facet_activity"}
     assert matrix_on_disk(path) == before
     pd.testing.assert_frame_equal(fd.get.genes(stored), fd.get.genes(expected), check_dtype=False)
     assert list(tmp_path.iterdir()) == [path]

@@ -175,6 +175,7 @@ def test_a_kill_at_any_step_leaves_the_old_output_or_the_new(scene, tmp_path, mo
 
 @pytest.mark.parametrize("failure", ["full disk", "Ctrl-C"])
 def test_a_failure_at_any_step_leaves_one_whole_output_and_no_draft(scene, failure, monkeypatch):
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # Importing dask-jobqueue replaces it.
     explained = KeyboardInterrupt if failure == "Ctrl-C" else fd.FacetError
     for step in scene.steps:
         numbers, raised = count(), False

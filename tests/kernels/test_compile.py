@@ -37,6 +37,7 @@ def test_a_read_only_install_works_and_says_how_to_keep_its_kernels(tmp_path):
     done = subprocess.run(
         [sys.executable, "-c", SCRIPT],
         env=os.environ | settings | {"NUMBA_OPT": "0"},  # Only to compile sooner.
+        cwd=tmp_path,
         capture_output=True,
         text=True,
         check=False,

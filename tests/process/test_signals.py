@@ -11,6 +11,7 @@ import pytest
 from support import wait_until, write_h5ad
 
 import facet_dask as fd
+from facet_dask._process.signals import keeping_handlers
 
 STUBBORN = """
 import os, signal, sys, threading, time
@@ -108,3 +109,10 @@ def test_a_signal_cancels_the_jobs_in_a_queue(tmp_path, monkeypatch):
     done = python(script, "demo", "--cluster", "queue.yaml")
     assert (done.returncode, done.stderr) == (143, "Stopped by SIGTERM.\n")
     assert (tmp_path / "cancelled").read_text() == "17\n"
+
+
+def test_a_library_cannot_take_ctrl_c_over():
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    with keeping_handlers():
+        signal.signal(signal.SIGINT, lambda *_: sys.exit())
+    assert signal.signal(signal.SIGINT, before) is signal.default_int_handler

@@ -128,9 +128,9 @@ def test_random_inputs_match_the_dense_reference(tmp_path_factory, block_values)
                 selection=selection,
                 **scaling,
             )
-        obs = adata.obs[list(confounders)]
+        design = {"batches" if "batch" in confounders else "obs": adata.obs[list(confounders)]}
         matrix, loadings = assert_matches_reference(
-            stored, reference.logged(adata.X), fitted=cells, obs=obs, **scaling
+            stored, reference.logged(adata.X), fitted=cells, **design, **scaling
         )
         np.testing.assert_allclose(
             reference.fixed_point(matrix, loadings, 12)[0], loadings, atol=1e-4

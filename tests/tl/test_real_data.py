@@ -141,8 +141,10 @@ def test_the_working_set_is_stationary_over_all_genes(name, real_data):
     assert adata.uns["facet"]["route"] == "working_set"
     assert adata.uns["facet"]["objective"] >= 0.99 * streamed["objective"]
     loadings = adata.varm["facet"][adata.var_names.isin(adata.uns["facet"]["genes"])]
-    theirs, _ = reference.fixed_point(on_selected_genes(adata), loadings, 100)
-    np.testing.assert_allclose(theirs, loadings, atol=1e-4)
+    theirs, _ = reference.fixed_point(matrix := on_selected_genes(adata), loadings, 100)
+    # Two genes that only one cell has are the same once scaled, so either may take the last place.
+    np.testing.assert_allclose(np.sort(theirs, axis=0), np.sort(loadings, axis=0), atol=1e-4)
+    np.testing.assert_allclose(matrix @ theirs, matrix @ loadings, atol=1e-3)
 
 
 def test_a_model_of_one_donor_scores_sorted_cells_of_another(default_fit, real_data):

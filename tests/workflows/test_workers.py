@@ -27,7 +27,7 @@ from support import (
 
 import facet_dask as fd
 from facet_dask._engine import cache
-from facet_dask._pipeline import sweeps
+from facet_dask._pipeline import scoring, sweeps
 from facet_dask._sources import stored
 from facet_dask._workflows.cluster import connect
 
@@ -134,7 +134,7 @@ def test_the_limit_of_the_workers_is_honoured(workers):
 @pytest.mark.parametrize("sweep", ["StatisticsSweep", "GramSweep", "ProductSweep", "ScoreSweep"])
 def test_a_killed_worker_changes_nothing(workers, sweep, many_blocks, tmp_path):
     def arm(marker):
-        kind = getattr(sweeps, sweep)
+        kind = getattr(scoring if sweep == "ScoreSweep" else sweeps, sweep)
         add = kind.add
 
         def add_or_die(self, partial, visit):
