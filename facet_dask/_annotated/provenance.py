@@ -28,8 +28,8 @@ def has_foreign_rows(activity: NDArray[Any], loadings: Floats) -> bool:
     """Whether more rows than chance allows share the mark of another model."""
     rows = activity[:: -(-len(activity) // _CELLS_CHECKED) or 1, :_MOST_COLUMNS]
     marks = np.unique(rows.astype(np.float32).view(np.uint32), axis=0) & _MARK
-    # Rounded numbers end in zeros, which no mark does.
-    marks = marks[(marks != _mark_of(loadings)).any(axis=1) & marks.any(axis=1)]
+    # Zeros and rounded numbers end in zeros, which no mark does.
+    marks = marks[((marks != _mark_of(loadings)) & (marks != 0)).any(axis=1)]
     by_chance = 2 * len(marks) / 4 ** marks.shape[1]
     return bool(
         np.unique(marks, axis=0, return_counts=True)[1].max(initial=0) > by_chance + _FEWEST_CELLS
