@@ -25,8 +25,7 @@ _SECONDS_BETWEEN_FRAMES = 0.25
 @contextmanager
 def track(name: str, total: int | None = None) -> Iterator[Advance]:
     """Show a step while it runs. Any thread may call the yielded function with the parts done."""
-    is_interactive = _in_notebook() or (sys.stderr is not None and sys.stderr.isatty())
-    if not is_interactive or not dask.config.get("facet-dask.progress", True):
+    if not (_in_notebook() or _in_terminal()) or not dask.config.get("facet-dask.progress", True):
         yield lambda _: None
         return
     with _showing():
@@ -40,6 +39,12 @@ def track(name: str, total: int | None = None) -> Iterator[Advance]:
             yield advance
         finally:
             _bars().remove_task(task)
+
+
+def _in_terminal() -> bool:
+    # While bars show, rich stands in for the stream, and its stand-in may deny being a terminal.
+    stream = getattr(sys.stderr, "rich_proxied_file", sys.stderr)
+    return stream is not None and stream.isatty()
 
 
 def _in_notebook() -> bool:

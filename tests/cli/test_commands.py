@@ -78,7 +78,7 @@ def test_a_terminal_shows_progress_and_a_first_run_says_that_it_compiles(tmp_pat
             while True:
                 shown += os.read(ours, 4096)
     assert process.returncode == 0
-    assert b"Computing" in shown  # A single pass may end between two frames.
+    assert b"Pass 2: gram" in shown
     assert b"Compiling kernels" in shown
 
 
