@@ -54,9 +54,14 @@ class Engine:
         n_blocks, source = self.job.n_blocks, self.job.source
         run = run_length(n_blocks, source.n_values, sweep.nbytes)
         tree = Tree(n_blocks, run, 1 if source.resident else _BLOCKS_PER_OPENING)
-        with track(f"pass {len(self.genes_per_pass)}: {sweep.name}", n_blocks) as advance:
+        return self.run_tree(tree, sweep, f"pass {len(self.genes_per_pass)}: {sweep.name}")
+
+    def run_tree(self, tree: Tree, sweep: Sweep, name: str) -> Partial:
+        """Run a tree's tasks under a progress bar with this name."""
+        with track(name, tree.n_blocks) as advance:
             partial = self.scheduler.compute(tree, sweep, advance)
-        source.verify()  # A file that was replaced meanwhile gave some blocks of each version.
+        # A file that was replaced meanwhile gave some blocks of each version.
+        self.job.source.verify()
         return partial
 
 

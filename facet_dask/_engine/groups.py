@@ -29,7 +29,7 @@ from facet_dask._engine.plan import Plan
 from facet_dask._engine.schedulers import Threads
 from facet_dask._engine.sweep import Partial, Sweep
 from facet_dask._kernels.compile import kernel_scope
-from facet_dask._process.progress import Advance, track
+from facet_dask._process.progress import Advance
 from facet_dask._sources.gathered import GatheredRows, take_rows
 from facet_dask._sources.source import Source
 from facet_dask._storage.scratch import Scratch
@@ -54,9 +54,7 @@ def for_each_group(engine: Engine, name: str, groups: Indices, work: Work) -> li
     visits = np.unique(places[groups[cells]] * engine.job.n_blocks + blocks)
     tasks = _Tasks(len(sizes), 1, sizes=sizes[order], visits=divmod(visits, engine.job.n_blocks))
     engine.genes_per_pass.append(engine.job.source.shape[1])
-    with track(name, len(sizes)) as advance:
-        merged = engine.scheduler.compute(tasks, sweep, advance)
-    engine.job.source.verify()
+    merged = engine.run_tree(tasks, sweep, name)
     results: list[Partial] = [{} for _ in sizes]
     for key, array in merged.items():
         place, entry = key.split(":")
