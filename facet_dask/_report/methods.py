@@ -86,9 +86,7 @@ def _cells(result: Result) -> Iterator[str]:
         pooled = ", pooled from one or more files of which this is one," * is_joint(result)
         yield f"Programmes were fitted to {cells}{pooled} with {software}."
     if "mask_obs" in params:
-        mask = params["mask_obs"]
-        marked = f"marked in the column “{mask}”" if isinstance(mask, str) else "chosen by a mask"
-        yield f"Only cells {marked} were fitted."
+        yield f"Only cells {_chosen_by(params['mask_obs'])} were fitted."
     if "min_counts" in params:
         yield f"Cells with under {params['min_counts']:,g} counts were left out, with scores of 0."
     # A joint fit records its matrix with the scores, and a later projection replaces that.
@@ -96,6 +94,10 @@ def _cells(result: Result) -> Iterator[str]:
     if not is_projected(result) or reading.get("layer") or reading.get("use_raw"):
         yield f"Values were read from {_matrix(reading)}."
     yield result.model.normaliser.describe()
+
+
+def _chosen_by(mask: object) -> str:
+    return f"marked in the column “{mask}”" if isinstance(mask, str) else "chosen by a mask"
 
 
 def _genes(result: Result) -> Iterator[str]:
@@ -108,9 +110,7 @@ def _genes(result: Result) -> Iterator[str]:
     if model.zero_filled is not None and len(model.zero_filled):
         yield f"Genes that some files lacked ({len(model.zero_filled):,}) counted as zero there."
     if "mask_var" in params:
-        mask = params["mask_var"]
-        marked = f"marked in the column “{mask}”" if isinstance(mask, str) else "chosen by a mask"
-        yield f"Only genes {marked} were eligible."
+        yield f"Only genes {_chosen_by(params['mask_var'])} were eligible."
     if "exclude_genes" in params:
         given = np.ravel(params["exclude_genes"]).tolist()
         names = [f"{_FAMILIES[name]} genes" if name in _FAMILIES else name for name in given]
