@@ -1,5 +1,7 @@
 """The memory limit bounds the whole process, and never changes a result."""
 
+import subprocess
+import sys
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
@@ -71,13 +73,23 @@ def test_a_job_that_cannot_fit_is_refused_before_any_work(spare, no_work):
     assert fd.tl.plan(adata, n_top_genes=None, memory_limit="2GB")["route"] == "working_set"
 
 
-def test_what_the_process_holds_counts(counts, no_work):
-    limit = machine.held_bytes(0) + plan.RESERVE + 50_000_000
+def test_what_the_process_holds_counts(counts, spare, no_work, monkeypatch):
+    limit = spare(5e7)
     fd.tl.plan(counts, memory_limit=limit)
-    ballast = np.ones(100_000_000, np.uint8)
-    with pytest.raises(MemoryLimitError, match="that the process holds already"):
+    monkeypatch.setattr(plan, "held_bytes", lambda _: HELD + 100_000_000)
+    with pytest.raises(MemoryLimitError, match="400 MB that the process holds already"):
         fd.tl.facet(counts, memory_limit=limit)
-    del ballast
+
+
+def test_an_array_adds_to_what_the_process_holds():
+    # In a fresh process, which has no garbage whose release could offset the array.
+    script = (
+        "from facet_dask._engine.machine import held_bytes\n"
+        "before, ballast = held_bytes(0), b'x' * 100_000_000\n"
+        "print(held_bytes(0) - before)"
+    )
+    grown = subprocess.check_output([sys.executable, "-c", script])
+    assert int(grown) == pytest.approx(100_000_000, rel=0.1)
 
 
 def test_the_default_limit_leaves_room_however_much_is_held(counts, monkeypatch):
