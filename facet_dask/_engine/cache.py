@@ -29,45 +29,48 @@ class CacheBudget:
     scratch: int = 0
 
 
-class BlockCache:
-    """Counts go to memory and then to scratch space; prepared blocks to memory alone."""
+class CountsCache:
+    """Blocks as they were read, packed. They go to memory, and then to scratch space."""
 
     def __init__(self, budget: CacheBudget) -> None:
         self._lock = threading.Lock()
-        self._prepared_left = budget.prepared
         # One large allocation gets huge pages, which cost half as much to touch as small ones.
         self._free = np.empty(budget.counts, np.uint8)
         self._scratch_left = budget.scratch and min(budget.scratch, scratch_room())
         self._has_room = bool(budget.counts or self._scratch_left)
         self._scratch = Scratch()
-        self._counts: dict[int, Packed | SpillRef] = {}
-        self._prepared: dict[str, dict[int, Block]] = {}
+        self._blocks: dict[int, Packed | SpillRef] = {}
 
-    @classmethod
-    def open(cls, job: str, budget: CacheBudget) -> BlockCache:
-        return _CACHES.get(job) or _CACHES.setdefault(job, cls(budget))
+    def __len__(self) -> int:
+        return len(self._blocks)
 
-    @classmethod
-    def find(cls, job: str) -> BlockCache:
-        return _CACHES.get(job) or cls(CacheBudget())
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        """A worker that is short of memory spills its data. This cache then simply empties."""
-        return BlockCache, (CacheBudget(),)
-
-    def counts(self, number: int) -> Block | None:
-        if (kept := self._counts.get(number)) is None:
+    def get(self, number: int) -> Block | None:
+        if (kept := self._blocks.get(number)) is None:
             return None
         return unpack(self._scratch.get(kept) if isinstance(kept, SpillRef) else kept)
 
-    def keep_counts(self, number: int, block: Block) -> None:
+    def keep(self, number: int, block: Block) -> None:
         if not self._has_room:
             return
         packed = pack(block)
         if (kept := self._in_memory(packed) or self._in_scratch(packed)) is None:
             self._has_room = False  # Blocks are alike in size, so packing more would be wasted.
         else:
-            self._counts[number] = kept
+            self._blocks[number] = kept
+
+    def spill(self) -> None:
+        """Give up all memory. Blocks for which scratch space has no room will be read again."""
+        self._free = np.empty(0, np.uint8)
+        moved = (
+            (number, kept if isinstance(kept, SpillRef) else self._in_scratch(kept))
+            for number, kept in self._blocks.items()
+        )
+        self._blocks = {number: kept for number, kept in moved if kept}
+
+    def close(self) -> None:
+        self._free, self._scratch_left = np.empty(0, np.uint8), 0
+        self._blocks.clear()
+        self._scratch.close()
 
     def _in_memory(self, packed: Packed) -> Packed | None:
         ends = np.cumsum([-(-array.nbytes // _ALIGNMENT) * _ALIGNMENT for array in packed])
@@ -88,6 +91,28 @@ class BlockCache:
         except OSError:  # The disk has filled up, so the rest will be read again.
             return None
 
+
+class BlockCache:
+    """What one process keeps for a job: its counts and, in memory alone, prepared blocks."""
+
+    def __init__(self, budget: CacheBudget, counts: CountsCache | None = None) -> None:
+        self._lock = threading.Lock()
+        self._prepared_left = budget.prepared
+        self._prepared: dict[str, dict[int, Block]] = {}
+        self.counts = CountsCache(budget) if counts is None else counts
+
+    @classmethod
+    def open(cls, job: str, budget: CacheBudget, counts: CountsCache | None = None) -> BlockCache:
+        return _CACHES.get(job) or _CACHES.setdefault(job, cls(budget, counts))
+
+    @classmethod
+    def find(cls, job: str) -> BlockCache:
+        return _CACHES.get(job) or cls(CacheBudget())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A worker that is short of memory spills its data. This cache then simply empties."""
+        return BlockCache, (CacheBudget(),)
+
     def prepared(self, columns: str, number: int) -> Block | None:
         return self._prepared.get(columns, {}).get(number)
 
@@ -104,10 +129,9 @@ class BlockCache:
         kept[number] = _owned(block)
 
     def close(self) -> None:
-        self._free, self._prepared_left, self._scratch_left = np.empty(0, np.uint8), 0, 0
-        self._counts.clear()
+        """Let go of everything. The counts last as long as anybody else holds them."""
+        self.counts, self._prepared_left = CountsCache(CacheBudget()), 0
         self._prepared.clear()
-        self._scratch.close()
 
 
 def _copied_into(memory: NDArray[np.uint8], array: NDArray[Any]) -> NDArray[Any]:

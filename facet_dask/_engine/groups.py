@@ -30,7 +30,7 @@ from facet_dask._engine.schedulers import Threads
 from facet_dask._engine.sweep import Partial, Sweep
 from facet_dask._kernels.compile import kernel_scope
 from facet_dask._process.progress import Advance
-from facet_dask._sources.gathered import GatheredRows, take_rows
+from facet_dask._sources.gathered import GatheredRows
 from facet_dask._sources.source import Source
 from facet_dask._storage.scratch import Scratch
 
@@ -85,7 +85,7 @@ class _Gathering(Sweep):
         block, labels = view.counts(), self.groups[view.start : view.stop]
         for group in sorted(self.waiting.keys() & np.unique(labels).tolist()):
             rows = self.waiting[group]
-            rows.append(take_rows(block, np.flatnonzero(labels == group)))
+            rows.append(block.take(np.flatnonzero(labels == group)))
             if rows.is_complete:
                 found = self.work(self.waiting.pop(group), np.flatnonzero(self.groups == group))
                 partial |= {f"{group}:{name}": array for name, array in found.items()}

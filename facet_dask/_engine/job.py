@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
+from copy import copy
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -35,11 +36,13 @@ class Cells:
     def n_groups(self) -> int:
         return self.n_folds * self.n_batches
 
-    def chosen(self, start: int, stop: int) -> Indices:
-        """The cells that are fitted, counted from `start`."""
-        return (
-            np.arange(stop - start) if self.mask is None else np.flatnonzero(self.mask[start:stop])
-        )
+    def chosen(self, start: int, stop: int, folds: Sequence[int] | None = None) -> Indices:
+        """The cells that are fitted, counted from `start`: all, or those of some folds."""
+        is_chosen = None if self.mask is None else self.mask[start:stop]
+        if folds is not None and self.folds is not None:
+            is_in_folds = (np.bincount(folds, minlength=self.n_folds) > 0)[self.folds[start:stop]]
+            is_chosen = is_in_folds if is_chosen is None else is_chosen & is_in_folds
+        return np.arange(stop - start) if is_chosen is None else np.flatnonzero(is_chosen)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -68,9 +71,9 @@ class Reader(ExitStack):
         return self.enter_context(self.job.source.until(self._stop).open())
 
     def counts(self, number: int) -> Block:
-        if (block := self.cache.counts(number)) is None:
+        if (block := self.cache.counts.get(number)) is None:
             block = self._read(*self.job.edges[number : number + 2].tolist())
-            self.cache.keep_counts(number, block)
+            self.cache.counts.keep(number, block)
         return block
 
 
@@ -81,6 +84,12 @@ class BlockView:
         self._reader, self._number, self._cells = reader, number, reader.job.cells
         self.start, self.stop = reader.job.edges[number : number + 2].tolist()
         self.rows = self._cells.chosen(self.start, self.stop)
+
+    def among(self, folds: Sequence[int]) -> BlockView:
+        """This block, with the cells of some folds alone."""
+        narrowed = copy(self)
+        narrowed.rows = self._cells.chosen(self.start, self.stop, folds)
+        return narrowed
 
     def counts(self) -> Block:
         return self._counts
@@ -93,7 +102,7 @@ class BlockView:
         """The chosen cells, preprocessed and pruned to the transform's genes."""
         cache = self._reader.cache
         if (block := cache.prepared(transform.key, self._number)) is None:
-            block, _ = transform.apply(self.counts(), self.rows)
+            block = transform.apply(self.counts(), self.rows)
             cache.keep_prepared(transform.key, self._number, block)
         return block
 

@@ -17,12 +17,16 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _MOST_ARENAS = 256
 
 
+def is_tight(limit: int) -> bool:
+    """Whether what the process holds matters beside a limit."""
+    return bool(4 * psutil.Process().memory_info().rss > limit)
+
+
 def held_bytes(limit: int) -> int:
-    """The resident size. If it matters beside `limit`, freed memory is first handed back."""
-    process = psutil.Process()
-    if 4 * process.memory_info().rss > limit and platform.libc_ver()[0] == "glibc":
+    """The resident size. If the limit is tight, freed memory is first handed back."""
+    if is_tight(limit) and platform.libc_ver()[0] == "glibc":
         _release_freed_memory()
-    return int(process.memory_info().rss)
+    return int(psutil.Process().memory_info().rss)
 
 
 def _release_freed_memory() -> None:

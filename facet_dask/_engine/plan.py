@@ -16,9 +16,10 @@ from dask.system import CPU_COUNT
 from dask.utils import parse_bytes
 
 from facet_dask._core.types import Indices
+from facet_dask._engine import between_jobs
 from facet_dask._engine.cache import CacheBudget
 from facet_dask._engine.graph import run_length
-from facet_dask._engine.machine import cgroup_limits, default_limit, held_bytes
+from facet_dask._engine.machine import cgroup_limits, default_limit, held_bytes, is_tight
 from facet_dask._engine.memory import MemoryEstimate
 from facet_dask._engine.schedulers import active_client, check_workers, wait_for_workers
 from facet_dask._options.table import Resources
@@ -105,6 +106,8 @@ class Allowance(NamedTuple):
     @classmethod
     def here(cls, requested: str | float | None) -> Allowance:
         limit = memory_limit(requested)
+        if requested is not None or is_tight(limit):
+            between_jobs.release_memory()
         return cls(limit, held_bytes(limit))
 
     @property
@@ -156,6 +159,7 @@ def make_plan(source: Source, estimate: MemoryEstimate, resources: Resources) ->
             f"The matrix has {source.shape[1]:,} features, and the limit is {MAX_FEATURES:,}. "
             "Cells must be its rows."
         )
+    between_jobs.forget_all_but(source)
     client = _usable_client(source, resources.client)
     room, values = _room(resources.memory_limit, client), block_values(source.shape[1])
     edges = source.edges(values)

@@ -13,7 +13,7 @@ import dask
 import dask.threaded
 import numpy as np
 
-from facet_dask._engine.cache import BlockCache, CacheBudget
+from facet_dask._engine.cache import BlockCache, CacheBudget, CountsCache
 from facet_dask._engine.graph import Tree, share
 from facet_dask._engine.job import Job
 from facet_dask._engine.sweep import Partial, Sweep
@@ -31,9 +31,11 @@ DEFAULT_WAIT = 600
 class Threads:
     """Local threads. Kernels and codecs release the GIL."""
 
-    def __init__(self, job: Job, budget: CacheBudget, threads: int) -> None:
+    def __init__(
+        self, job: Job, budget: CacheBudget, threads: int, counts: CountsCache | None = None
+    ) -> None:
         self._job, self._threads = share(job, f"job-{job.token}"), threads
-        self._cache = BlockCache.open(job.token, budget)
+        self._cache = BlockCache.open(job.token, budget, counts)
         self._pool, self._closed = ThreadPoolExecutor(threads), threading.Event()
 
     def compute(self, tree: Tree, sweep: Sweep, advance: Advance) -> Partial:

@@ -35,6 +35,11 @@ class Sweep(ABC):
         """Add one block."""
 
     @property
+    def share(self) -> float:
+        """Roughly the share of the cells that it works on."""
+        return 1.0
+
+    @property
     def nbytes(self) -> int:
         return 8 * sum(int(np.prod(shape)) for shape in self.shapes().values())
 

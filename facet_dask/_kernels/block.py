@@ -9,6 +9,7 @@ from numba import uint64
 from numpy.typing import NDArray
 from scipy import sparse
 
+from facet_dask._core.types import Indices
 from facet_dask._kernels.compile import kernel
 from facet_dask.errors import FacetError
 
@@ -33,6 +34,15 @@ class Block(NamedTuple):
     @property
     def nbytes(self) -> int:
         return sum(array.nbytes for array in self)
+
+    def take(self, rows: Indices) -> Block:
+        """Some rows, in rising order."""
+        if len(rows) == self.n_rows:
+            return self
+        offsets = np.append(0, np.cumsum(np.diff(self.offsets)[rows]))
+        taken = Block(offsets, *(np.empty(offsets[-1], array.dtype) for array in self[1:]))
+        _take(self, rows, taken)
+        return taken
 
     def to_scipy(self, n_columns: int) -> sparse.csr_array:
         arrays = self.values, self.indices.astype(np.int32), self.offsets.astype(np.int32)
@@ -182,6 +192,15 @@ def _has_duplicates(offsets: NDArray[np.int64], indices: NDArray[Any], n_columns
                     return True
                 last_seen[column] = row + 1
     return False
+
+
+@kernel
+def _take(block: Block, rows: Indices, out: Block) -> None:
+    for position, row in enumerate(rows):
+        source, target = uint64(block.offsets[row]), uint64(out.offsets[position])
+        for k in range(uint64(block.offsets[row + 1]) - source):
+            out.indices[target + k] = block.indices[source + k]
+            out.values[target + k] = block.values[source + k]
 
 
 @kernel

@@ -15,10 +15,12 @@ from numba import uint64
 from numpy.typing import NDArray
 
 from facet_dask._core.types import Floats, Indices, Mask
-from facet_dask._kernels import simd
 from facet_dask._kernels.block import Block, index_dtype
 from facet_dask._kernels.compile import kernel
 from facet_dask._kernels.scales import Relog
+
+#: An expression as the kernels take it: its curve, target sum and gain.
+Settings = tuple[int, float, float]
 
 _SQRT_HALF_BITS = int(np.sqrt(0.5).view(np.int64))
 
@@ -42,6 +44,10 @@ class Expression:
     target_sum: float = 0.0
     gain: float = 1.0
     relog: Relog | None = None
+
+    @property
+    def settings(self) -> Settings:
+        return int(self.curve), float(self.target_sum), float(self.gain)
 
     def converted(self, block: Block) -> Block:
         """The block that the kernels start from."""
@@ -112,9 +118,19 @@ class Transform:
         line = factor, -self.mean * factor - shift, -self.max_value - shift, self.max_value - shift
         return np.column_stack(line).ravel(), full, self._at_zero[full]
 
-    def apply(self, counts: Block, rows: Indices) -> tuple[Block, int]:
-        """The prepared block of some rows, and how many of them hold none of the genes."""
-        return self.finish(self.select(counts, rows))
+    @cached_property
+    def _only_expresses(self) -> bool:
+        is_every_gene = np.array_equal(self.genes, np.arange(self.n_columns))
+        return is_every_gene and not (self.scale or self.mean.any() or self.max_value < np.inf)
+
+    def apply(self, counts: Block, rows: Indices) -> Block:
+        """The prepared block of some rows, in rising order."""
+        if not self._only_expresses:
+            return self.finish(self.select(counts, rows))[0]
+        block = self.expression.converted(counts).take(rows)
+        values = np.empty(len(block.values), self.dtype)
+        _express_rows(block.offsets, block.values, self.expression.settings, values)
+        return block._replace(values=values)
 
     def select(self, counts: Block, rows: Indices) -> Selected:
         """The costlier half of `apply`, which transforms of the same genes and values can share."""
@@ -129,6 +145,7 @@ class Transform:
         return Selected(_trimmed(out), totals)
 
     def finish(self, selected: Selected) -> tuple[Block, int]:
+        """The prepared block, and how many of its rows hold none of the genes."""
         block, how = selected.block, self.expression
         room = len(block.values) + block.n_rows * len(self._lines[1]) + 1
         out = Block(
@@ -136,8 +153,7 @@ class Transform:
             np.empty(room, block.indices.dtype),
             np.empty(room, self.dtype),
         )
-        settings = int(how.curve), how.target_sum, how.gain
-        n_empty = _finish(*block, selected.totals, *settings, *self._lines, *out)
+        n_empty = _finish(*block, selected.totals, how.settings, *self._lines, *out)
         return _trimmed(out), n_empty
 
 
@@ -166,80 +182,50 @@ def _log(x: float) -> float:
     return np.int32(exponent) * math.log(2) + ratio * series
 
 
+@numba.njit(inline="always")
+def _expm1(x: float) -> float:
+    """exp(x) - 1 to 14 digits. Unlike `math.expm1`, a loop of it vectorises."""
+    x = min(max(x, -700.0), 700.0)
+    exponent = np.rint(x * (1 / math.log(2)))
+    rest, series = x - exponent * math.log(2), 0.0  # At most half of log 2 in size.
+    for power in range(13, 0, -1):
+        series = (1 + series) * rest * (1 / power)
+    scale = np.int64((np.int32(exponent) + 1023) << 52).view(np.float64)
+    return scale * series + (scale - 1)
+
+
 @numba.njit(fastmath={"reassoc"})
-def _total(counts: NDArray[Any]) -> float:
+def total_of(counts: NDArray[Any]) -> float:
     total = 0.0
     for k in range(len(counts)):
         total += counts[k]
     return total
 
 
-@numba.njit(inline="always")
-def _size_factor(total: float, target_sum: float) -> float:
-    if target_sum == 0:
-        return 1.0
-    return target_sum / total if total > 0 else 0.0
-
-
 @kernel
-def _express(counts: NDArray[Any], factor: float, curve: int, out: Floats) -> None:
+def express(counts: NDArray[Any], total: float, how: Settings, out: Floats) -> None:
+    """Some stored values of a cell with this total."""
+    curve, target_sum, factor = how
+    if target_sum != 0:
+        factor *= target_sum / total if total > 0 else 0.0
     if curve == 1:
         for k in range(len(counts)):
             out[k] = _log(1 + counts[k] * factor)
     elif curve == 2:
         for k in range(len(counts)):
-            out[k] = math.expm1(counts[k] * factor)
+            out[k] = _expm1(counts[k] * factor)
     else:
         for k in range(len(counts)):
             out[k] = counts[k] * factor
 
 
 @kernel
-def add_moments(
-    offsets: NDArray[np.int64],
-    indices: NDArray[Any],
-    values: NDArray[Any],
-    rows: Indices,
-    curve: int,
-    target_sum: float,
-    gain: float,
-    n_before: float,
-    moments: Floats,
+def _express_rows(
+    offsets: NDArray[np.int64], values: NDArray[Any], how: Settings, out: NDArray[Any]
 ) -> None:
-    """Merge some rows into `moments`: cells detected, mean and squared deviations, by gene."""
-    expressed = np.empty(moments.shape[1])
-    # Sums run about the first row's value, so a mean far above its deviation loses nothing.
-    sums = np.zeros((moments.shape[1], 4))
-    flat, units, four = sums.reshape(-1), np.eye(4).reshape(-1), (0, 0, 0, 0)
-    ones, first, second = (
-        simd.load(units, 4, four),
-        simd.load(units, 8, four),
-        simd.load(units, 12, four),
-    )
-    for row in rows:
-        genes, counts = (
-            indices[offsets[row] : offsets[row + 1]],
-            values[offsets[row] : offsets[row + 1]],
-        )
-        _express(counts, gain * _size_factor(_total(counts), target_sum), curve, expressed)
-        if row == rows[0]:
-            for k in range(len(genes)):
-                sums[genes[k], 0] = expressed[k]
-        for k in range(len(genes)):
-            if counts[k] != 0:
-                change = expressed[k] - flat[uint64(4) * genes[k]]
-                powers = simd.add_scaled(first, change, second)
-                powers = simd.add_scaled(ones, change, powers)  # 0, 1, change, change².
-                simd.accumulate(flat, 4 * genes[k], powers)
-    n = len(rows)
-    for gene in range(len(sums)):
-        pivot, detected = sums[gene, 0], sums[gene, 1]
-        total = sums[gene, 2] - (n - detected) * pivot
-        squares = sums[gene, 3] + (n - detected) * pivot * pivot - total * total / n
-        gap = pivot + total / n - moments[1, gene]
-        moments[0, gene] += detected
-        moments[1, gene] += gap * (n / (n_before + n))
-        moments[2, gene] += max(squares, 0) + gap * gap * (n_before * n / (n_before + n))
+    for row in range(len(offsets) - 1):
+        span = slice(offsets[row], offsets[row + 1])
+        express(values[span], total_of(values[span]), how, out[span])
 
 
 @kernel
@@ -269,7 +255,7 @@ def _select(
                 values[found[k]],
             )
         size += n_found
-        out_offsets[position + 1], totals[position] = size, _total(values[start:stop])
+        out_offsets[position + 1], totals[position] = size, total_of(values[start:stop])
 
 
 @kernel
@@ -278,9 +264,7 @@ def _finish(
     genes: NDArray[Any],
     values: NDArray[Any],
     totals: Floats,
-    curve: int,
-    target_sum: float,
-    gain: float,
+    how: Settings,
     lines: Floats,
     full_genes: Indices,
     full_zeros: Floats,
@@ -296,14 +280,15 @@ def _finish(
             genes[offsets[row] : offsets[row + 1]],
             values[offsets[row] : offsets[row + 1]],
         )
-        _express(counts, gain * _size_factor(totals[row], target_sum), curve, expressed)
+        express(counts, totals[row], how, expressed)
         for k in range(uint64(len(own))):
-            out_genes[size + k], last_seen[own[k]] = own[k], row
-            line = uint64(4) * own[k]
-            value = expressed[k] * lines[line] + lines[line + uint64(1)]
+            gene, value = own[k], expressed[k]
+            line = uint64(4) * gene
+            value = value * lines[line] + lines[line + uint64(1)]
             low, high = lines[line + uint64(2)], lines[line + uint64(3)]
             value = value if value > low else low
             out_values[size + k] = value if value < high else high
+            out_genes[size + k], last_seen[gene] = gene, row
         size += uint64(len(own))
         for k in range(len(full_genes)):
             out_genes[size], out_values[size] = full_genes[k], full_zeros[k]

@@ -66,6 +66,14 @@ def add_transposed(block: Block, vectors: Floats, out: Floats) -> None:
     _scatter(*block, vectors.reshape(-1), width, _lanes_of(vectors), out.reshape(-1))
 
 
+def transposed_product(block: Block, vectors: Floats, n_columns: int) -> NDArray[Any]:
+    """Mᵀ times vectors, in the block's precision. Single precision halves the memory visited."""
+    padded = pad(vectors, block.values.dtype)
+    out = aligned_zeros((n_columns, padded.shape[1]), padded.dtype)
+    add_transposed(block, padded, out)
+    return out[:, : vectors.shape[1]]
+
+
 def add_design_products(block: Block, design: sparse.csr_array, out: Floats) -> None:
     """Add DᵀM to `out`."""
     _design_products(
@@ -160,24 +168,31 @@ def add_squares(columns: NDArray[Any], values: NDArray[Any], out: Floats) -> Non
 
 @kernel
 def add_powers(columns: NDArray[Any], values: NDArray[Any], out: Floats) -> None:
-    """Add each column's number of non-zeros, squares and cubes to the three columns of `out`."""
+    """Add each column's number of non-zeros, and its values to the powers 1 to 3, to `out`."""
+    sums, four = out.reshape(-1), (0, 0, 0, 0)
+    ones, first = simd.load(simd.UNITS, 0, four), simd.load(simd.UNITS, 4, four)
+    second, third = simd.load(simd.UNITS, 8, four), simd.load(simd.UNITS, 12, four)
     for k in range(len(values)):
-        value, sums = np.float64(values[k]), out[columns[k]]
-        sums[0] += value != 0
-        sums[1] += value * value
-        sums[2] += value * value * value
+        value = np.float64(values[k])
+        if value != 0:
+            powers = simd.add_scaled(first, value, simd.add_scaled(second, value, third))
+            simd.accumulate(sums, 4 * columns[k], simd.add_scaled(ones, value, powers))
 
 
 @kernel
 def add_paired_products(left: Block, places: Indices, right: Block, out: Floats) -> None:
-    """Add the product of each column of `right` with the column of `left` at its place."""
+    """Add the product of each column of `right` with the column of `left` at its place.
+
+    Wherever that column of `left` has an entry, `right` must have one too.
+    """
     row_of_left = np.zeros(max(left.indices.max() if len(left.indices) else 0, places.max()) + 1)
     for row in range(len(left.offsets) - 1):
-        ours = slice(left.offsets[row], left.offsets[row + 1])
-        row_of_left[left.indices[ours]] = left.values[ours]
-        for k in range(right.offsets[row], right.offsets[row + 1]):
-            out[right.indices[k]] += right.values[k] * row_of_left[places[right.indices[k]]]
-        row_of_left[left.indices[ours]] = 0
+        for k in range(uint64(left.offsets[row]), uint64(left.offsets[row + 1])):
+            row_of_left[left.indices[k]] = left.values[k]
+        for k in range(uint64(right.offsets[row]), uint64(right.offsets[row + 1])):
+            place = uint64(places[right.indices[k]])
+            out[right.indices[k]] += right.values[k] * row_of_left[place]
+            row_of_left[place] = 0
 
 
 @kernel

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
@@ -16,6 +17,8 @@ from numba.extending import intrinsic, models, register_model
 
 _INDEX = ir.IntType(32)
 _FUSED = ("contract",)
+#: The four unit vectors of length four, end to end.
+UNITS = np.eye(4).ravel()
 
 
 def lanes(length: int) -> tuple[int, ...]:
@@ -106,3 +109,37 @@ def accumulate(_: Any, array: Any, offset: Any, vector: Any) -> Any:
         return context.get_dummy_value()
 
     return types.none(array, types.intp, vector), generate
+
+
+@intrinsic
+def store(_: Any, array: Any, offset: Any, vector: Any) -> Any:
+    """`array[offset : offset + len(vector)] = vector`."""
+
+    def generate(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+        addresses = _addresses(context, builder, array, arguments, vector.length)
+        parts = cgutils.unpack_tuple(builder, arguments[2], vector.n_parts)
+        for at, part in zip(addresses, parts, strict=True):
+            builder.store(part, at, align=1)
+        return context.get_dummy_value()
+
+    return types.none(array, types.intp, vector), generate
+
+
+@intrinsic
+def running_sums(_: Any, before: Any, vector: Any) -> Any:
+    """`before[-1] + vector.cumsum()`, for integers in a length that is a power of two."""
+
+    def generate(_context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+        earlier, sums = (builder.extract_value(argument, 0) for argument in arguments)
+        length, zero = vector.length, ir.Constant(sums.type, None)
+
+        def picked(source: Any, places: list[int]) -> Any:
+            """The places from `length` on hold zero."""
+            return builder.shuffle_vector(source, zero, ir.VectorType(_INDEX, length)(places))
+
+        for step in (2**power for power in range(length.bit_length() - 1)):
+            sums = builder.add(sums, picked(sums, [length] * step + list(range(length - step))))
+        last = picked(earlier, [length - 1] * length)
+        return cgutils.pack_array(builder, [builder.add(sums, last)])
+
+    return vector(vector, vector), generate

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from copy import copy
 from dataclasses import dataclass, replace
 from functools import reduce
 
@@ -18,7 +17,7 @@ from facet_dask._engine.sweep import Partial, Sweep
 from facet_dask._kernels.expression import Transform
 from facet_dask._kernels.gram import centred, from_triangle, packed_triangle, sum_of_triangles
 from facet_dask._kernels.products import pad
-from facet_dask._pipeline.depth import depth_factor
+from facet_dask._pipeline.depth import N_DEPTH_TERMS, depth_factor
 from facet_dask._pipeline.sweeps import GramSweep, ProductSweep
 
 
@@ -123,14 +122,12 @@ class StreamedCovariance:
         densest_first = np.argsort(-self.detected, kind="stable")
         transform, n_terms = self.transform.restrict(densest_first), len(self.inverse_design)
         sweep = GramSweep(transform, n_terms, tracks_depth=self.tracks_depth)
-        sums = self.engine.run(sweep if folds is None else _AmongFolds(sweep, folds))
+        n_folds = self.engine.job.cells.n_folds
+        sums = self.engine.run(sweep if folds is None else _AmongFolds(sweep, folds, n_folds))
         return sums | {"gram": sums["gram"][:, : self.n_genes]}, np.argsort(densest_first)
 
     def cells_of(self, folds: Sequence[int]) -> Indices:
-        cells, n_rows = self.engine.job.cells, self.engine.job.source.shape[0]
-        assert cells.folds is not None
-        members = cells.chosen(0, n_rows)
-        return members[np.isin(cells.folds[members], folds)]
+        return self.engine.job.cells.chosen(0, self.engine.job.source.shape[0], folds)
 
     def from_sums(self, sums: Partial, cells: Indices, places: Indices) -> DenseCovariance:
         """Σ of the genes at some places in the sums over some cells. It overwrites MᵀM."""
@@ -161,7 +158,7 @@ class FoldGrams:
         sums = {
             "gram": sum_of_triangles([self.triangles[fold] for fold in folds], kept),
             "design": reduce(np.add, (one["design"][:, kept] for one in chosen)),
-            "depth": reduce(np.add, (one["depth"][:, kept] for one in chosen)),
+            "depth": reduce(np.add, (one["depth"][kept] for one in chosen)),
             "depth_terms": reduce(np.add, (one["depth_terms"] for one in chosen)),
         }
         return self.whole.from_sums(sums, self.whole.cells_of(folds), places)
@@ -174,6 +171,11 @@ class _AmongFolds(Sweep):
     name = GramSweep.name
     inner: Sweep
     folds: tuple[int, ...]
+    n_folds: int
+
+    @property
+    def share(self) -> float:
+        return len(self.folds) / self.n_folds
 
     @property
     def n_genes(self) -> int:
@@ -183,11 +185,10 @@ class _AmongFolds(Sweep):
         return self.inner.shapes()
 
     def add(self, partial: Partial, view: BlockView) -> None:
-        if kept := [rows for fold, rows in view.folds() if fold in self.folds]:
-            narrowed = copy(view)
-            narrowed.rows = np.sort(np.concatenate(kept))
+        if len((narrowed := view.among(self.folds)).rows):
             self.inner.add(partial, narrowed)
 
 
 def _depth(sums: Partial, inverse: InverseGram, n_cells: int) -> Floats:
-    return depth_factor(sums["depth"], sums["depth_terms"], sums["design"], inverse, n_cells)
+    with_genes = sums["depth"][:, :N_DEPTH_TERMS].T
+    return depth_factor(with_genes, sums["depth_terms"], sums["design"], inverse, n_cells)

@@ -17,7 +17,7 @@ def depth_terms(counts: Block, rows: Indices) -> Floats:
     Unlike a cell's total, that number is the same before and after normalising.
     """
     ends = counts.offsets
-    if counts.values.min(initial=1) <= 0:
+    if len(rows) and counts.values[ends[rows[0]] : ends[rows[-1] + 1]].min(initial=1) <= 0:
         ends = np.searchsorted(np.flatnonzero(counts.values > 0), ends)
     depth = np.log(np.maximum(np.diff(ends)[rows], 1) / 1_000)
     return np.column_stack([depth, depth**2])

@@ -43,7 +43,7 @@ class _LevelSweep(Sweep):
     def add(self, partial: Partial, view: BlockView) -> None:
         counts = view.counts()
         for fold, rows in view.folds():
-            block, _ = self.transform.apply(counts, rows)
+            block = self.transform.apply(counts, rows)
             products.add_design_products(block, view.design(rows), partial["design"][fold])
             products.add_squares(block.indices, block.values, partial["squares"][fold])
 

@@ -45,12 +45,18 @@ class MemberSweep(Sweep):
     @property
     def _takes_slabs(self) -> bool:
         """Whether Dᵀy is too large for this pass, and so has passes of its own."""
-        return self.n_terms * self.n_genes > SLAB_VALUES
+        return self.n_terms > 1 and self.n_terms * self.n_genes > SLAB_VALUES
 
     @property
     def estimate(self) -> MemoryEstimate:
         testing = 8 * _TESTING_ARRAYS * self.n_genes * self.weights.shape[1]
-        own = MemoryEstimate(self.nbytes, 5 * self.nbytes + testing, once=not self._takes_slabs)
+        of_a_block = 8 * self.n_genes * products.padded_width(self.weights.shape[1] + N_DEPTH_TERMS)
+        own = MemoryEstimate(
+            self.nbytes,
+            5 * self.nbytes + testing,
+            once=not self._takes_slabs,
+            per_thread=of_a_block,
+        )
         slabs = MemoryEstimate.of_slabs(self.n_terms * self.n_genes)
         return own | slabs.beside(2 * self.nbytes)
 
@@ -61,24 +67,25 @@ class MemberSweep(Sweep):
             "terms": (self.n_terms + width, width),
         }
         for name, count in (("y", self.n_genes), ("b", n_own)):
-            shapes[f"{name}P"] = count, products.padded_width(width)
-            shapes[f"D{name}"], shapes[f"{name} powers"] = (self.n_terms, count), (count, 3)
-        if self._takes_slabs:
+            shapes[f"{name}P"] = count, width
+            shapes[f"D{name}"], shapes[f"{name} powers"] = (self.n_terms, count), (count, 4)
+        if self._takes_slabs or self.n_terms == 1:
             del shapes["Dy"]
         return shapes
 
     @cached_property
     def _padded(self) -> Floats:
-        return products.pad(self.weights)
+        return products.pad(self.weights, self.own.dtype)
 
     def add(self, partial: Partial, view: BlockView) -> None:
         counts, design = view.counts(), view.design(view.rows)
-        (y, _), (b, _) = (how.apply(counts, view.rows) for how in (self.expressed, self.own))
+        y, b = (how.apply(counts, view.rows) for how in (self.expressed, self.own))
         activity = products.multiply(b, self._padded)[:, : self.weights.shape[1]]
         terms = np.hstack([activity, depth_terms(counts, view.rows)])
         partial["terms"] += np.vstack([design.T @ terms, terms.T @ terms])
         for name, block in (("y", y), ("b", b)):
-            products.add_transposed(block, products.pad(terms), partial[f"{name}P"])
+            with_terms = partial[f"{name}P"]
+            with_terms += products.transposed_product(block, terms, len(with_terms))
             if f"D{name}" in partial:
                 products.add_design_products(block, design, partial[f"D{name}"])
             products.add_powers(block.indices, block.values, partial[f"{name} powers"])
@@ -96,12 +103,11 @@ class MemberSweep(Sweep):
         depth = np.linalg.pinv(own[count:, count:] / np.outer(scale, scale), 1e-10) / np.outer(
             scale, scale
         )
-        y, b = sums["yP"][:, : len(own)], sums["bP"][:, : len(own)] - sums["Db"].T @ predicted
-        (detected, squares, cubes), regression = sums["y powers"].T, inverse @ sums["Db"]
-        bb = sums["b powers"][:, 1] - np.einsum("tg,tg->g", regression, sums["Db"])
-        total, yy, yb = np.zeros(self.n_genes), squares.copy(), sums["yb"]
+        y, b = sums["yP"], sums["bP"] - sums["Db"].T @ predicted
+        (detected, total, squares, cubes), regression = sums["y powers"].T, inverse @ sums["Db"]
+        bb = sums["b powers"][:, 2] - np.einsum("tg,tg->g", regression, sums["Db"])
+        yy, yb = squares.copy(), sums["yb"]
         for slab, by_design in self._design_products(engine, sums):
-            total[slab] = by_design[0]
             y[slab] -= by_design.T @ predicted
             yy[slab] -= np.einsum("tg,tg->g", inverse @ by_design, by_design)
             inside = np.flatnonzero((slab.start <= genes) & (genes < slab.stop))
@@ -130,6 +136,8 @@ class MemberSweep(Sweep):
 
     def _design_products(self, engine: Engine, sums: Partial) -> Iterable[tuple[slice, Floats]]:
         """Dᵀy, for a slab of the genes at a time."""
+        if self.n_terms == 1:  # The intercept's products are the sums.
+            return [(slice(0, self.n_genes), sums["y powers"][None, :, 1])]
         if not self._takes_slabs:
             return [(slice(0, self.n_genes), sums["Dy"])]
         return ((slab, found["design"][0]) for slab, found in sums_by_slab(engine, self.expressed))

@@ -13,6 +13,7 @@ import numpy as np
 from facet_dask._core.selection import Moments, dispersion_ranks, excess_variance, top
 from facet_dask._core.types import Indices, Mask
 from facet_dask._engine.engine import Engine
+from facet_dask._engine.job import Reader
 from facet_dask._kernels.expression import Expression
 from facet_dask._kernels.scales import tally_cells
 from facet_dask._options.table import DEFAULT_TOP_GENES, DataOptions
@@ -27,8 +28,8 @@ _T = TypeVar("_T")
 
 def judge_first_block(engine: Engine) -> ValueKinds:
     job, found = engine.job, ValueKinds()
-    with job.source.open() as read:
-        block = read(*job.edges[:2].tolist())
+    with Reader(job, 1) as reader:
+        block = reader.counts(0)
     tally_cells(block, np.arange(block.n_rows), job.source.shape[1], found.tally)
     return found
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 import numpy as np
-from scipy import sparse
 
 from facet_dask._core.selection import Moments
 from facet_dask._core.types import Floats
@@ -13,7 +12,8 @@ from facet_dask._engine.job import BlockView
 from facet_dask._engine.sweep import Partial, Sweep
 from facet_dask._kernels import products
 from facet_dask._kernels.block import Block
-from facet_dask._kernels.expression import Expression, Transform, add_moments
+from facet_dask._kernels.expression import Expression, Transform
+from facet_dask._kernels.moments import add_moments
 from facet_dask._kernels.scales import TALLY_SHAPE, tally_cells
 from facet_dask._pipeline.depth import N_DEPTH_TERMS, depth_terms
 
@@ -38,12 +38,17 @@ class StatisticsSweep(Sweep):
     def add(self, partial: Partial, view: BlockView) -> None:
         block = view.counts()
         tally_cells(block, view.rows, self.n_columns, partial["kinds"])
-        blocks = [how.converted(block) for how in self.expressions]
+        # Two expressions share one visit to the values, unless they start from different ones.
+        is_shared = len({how.relog for how in self.expressions}) == 1
+        parts = (
+            [slice(None)] if is_shared else [slice(n, n + 1) for n in range(len(self.expressions))]
+        )
+        blocks = [self.expressions[part][0].converted(block) for part in parts]
         for group, rows in view.groups():
             before = partial["n_cells"][group]
-            for moments, how, own in zip(partial["moments"], self.expressions, blocks, strict=True):
-                settings = int(how.curve), how.target_sum, how.gain
-                add_moments(*own, rows, *settings, before, moments[group])
+            for part, own in zip(parts, blocks, strict=True):
+                out = partial["moments"][part, group]
+                add_moments(own, rows, self.expressions[part], before, out)
             partial["n_cells"][group] += len(rows)
 
     @staticmethod
@@ -74,17 +79,20 @@ class _PreparedSweep(Sweep):
         return len(self.transform.genes)
 
     def _margins(self, n_terms: int) -> dict[str, tuple[int, ...]]:
-        """DᵀM and, for the depth terms H, HᵀM and [D H]ᵀH."""
+        """DᵀM and, for the depth terms H, MᵀH with padded columns and [D H]ᵀH."""
         width = N_DEPTH_TERMS * self.tracks_depth
-        depth = {"depth": (width, self.n_genes), "depth_terms": (n_terms + width, width)}
-        return {"design": (n_terms, self.n_genes), **depth}
+        return {
+            "design": (n_terms, self.n_genes),
+            "depth": (self.n_genes, width and products.padded_width(width)),
+            "depth_terms": (n_terms + width, width),
+        }
 
     def _add_margins(self, sums: Partial, view: BlockView, block: Block) -> None:
         design = view.design(view.rows)
         products.add_design_products(block, design, sums["design"])
         if self.tracks_depth:
             depth = depth_terms(view.counts(), view.rows)
-            products.add_design_products(block, sparse.csr_array(depth), sums["depth"])
+            products.add_transposed(block, products.pad(depth), sums["depth"])
             sums["depth_terms"] += np.vstack([design.T @ depth, depth.T @ depth])
 
 
@@ -99,7 +107,7 @@ class GramSweep(_PreparedSweep):
         return {"gram": products.gram_shape(self.n_genes), **self._margins(self.n_terms)}
 
     def add(self, partial: Partial, view: BlockView) -> None:
-        block, _ = self.transform.apply(view.counts(), view.rows)
+        block = self.transform.apply(view.counts(), view.rows)
         products.add_gram(block, partial["gram"])
         self._add_margins(partial, view, block)
 
@@ -140,7 +148,7 @@ class CorrelationSweep(_PreparedSweep):
 
     def add(self, partial: Partial, view: BlockView) -> None:
         counts = view.counts()
-        block, _ = self.transform.apply(counts, view.rows)
+        block = self.transform.apply(counts, view.rows)
         design = products.pad(view.design(view.rows).toarray())
         products.add_transposed(block, design, partial["design"])
         products.add_squares(block.indices, block.values, partial["squares"])

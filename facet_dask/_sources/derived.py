@@ -157,11 +157,6 @@ class SomeRows(Stacked):
 
             def read(start: int, stop: int) -> Block:
                 rows = self._rows[start:stop]
-                block = read_all(int(rows[0]), int(rows[-1]) + 1)
-                lengths, is_kept = np.diff(block.offsets), np.zeros(block.n_rows, bool)
-                is_kept[rows - rows[0]] = True
-                stored = is_kept.repeat(lengths)
-                offsets = np.append(0, np.cumsum(lengths[is_kept]))
-                return Block(offsets, block.indices[stored], block.values[stored])
+                return read_all(int(rows[0]), int(rows[-1]) + 1).take(rows - rows[0])
 
             yield read

@@ -75,15 +75,6 @@ class GatheredRows(Source):
         return Block(offsets - offsets[0], whole.indices[span], whole.values[span])
 
 
-def take_rows(block: Block, rows: Indices) -> Block:
-    """A copy of some rows, which are in rising order."""
-    offsets = np.append(0, np.cumsum(block.offsets[rows + 1] - block.offsets[rows]))
-    breaks = np.flatnonzero(np.diff(rows) > 1)
-    starts, stops = rows[np.append(0, breaks + 1)], rows[np.append(breaks, -1)] + 1
-    runs = list(map(slice, block.offsets[starts].tolist(), block.offsets[stops].tolist()))
-    return Block(offsets, *(np.concatenate([array[run] for run in runs]) for array in block[1:]))
-
-
 def _joined(pieces: Sequence[Block]) -> Block:
     offsets, indices, values = zip(*pieces, strict=True)
     lengths = np.concatenate([[0], *map(np.diff, offsets)])

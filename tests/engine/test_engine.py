@@ -1,5 +1,6 @@
 """Threads, caches, graphs, plans and checkpoints change the cost, never the answer."""
 
+import gc
 import os
 import pickle
 import subprocess
@@ -181,12 +182,13 @@ def test_caching_decides_only_how_often_the_store_is_decoded(
 ):
     default = fitted(fd.read(path), route=route)
     once = sorted(reads)
-    assert once == [0, *sorted(set(reads))]  # The first block is also peeked at.
+    assert once == sorted(set(reads))
     reads.clear()
     budget(**tier)
     adata = fitted(fd.read(path), route=route)
     assert_same_fit(adata, default, 0)
-    assert len(reads) - 1 == (len(once) - 1) * (1 if tier else adata.uns["facet"]["n_passes"])
+    # Without a cache, every pass reads every block, after a look at the first.
+    assert len(reads) == (len(once) if tier else 1 + len(once) * adata.uns["facet"]["n_passes"])
 
 
 def test_a_full_scratch_disk_only_costs_time(path, expected, budget, monkeypatch):
@@ -222,6 +224,7 @@ def test_scratch_files_go_away(counts, ending, budget, monkeypatch, tmp_path):
                 fitted(fd.read(path))
         else:
             fitted(fd.read(path))
+            gc.collect()  # The counts wait for another call as long as their data live.
     assert not held()
     assert not list(scratch.iterdir())
 
