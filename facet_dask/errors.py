@@ -12,6 +12,7 @@ from itertools import islice
 logger = logging.getLogger("facet_dask")
 
 _collected: ContextVar[list[str] | None] = ContextVar("collected", default=None)
+_is_silent: ContextVar[bool] = ContextVar("is_silent", default=False)
 _wording: ContextVar[Callable[[str], str]] = ContextVar("wording", default=str)
 # An option starts a word. The same text inside a path, as in runs/gamma=0.2, is not one.
 _OPTION = re.compile(r"`(\w+)`|(?<![^\s(])(\w+)=('[^']*'|\w+)")
@@ -40,6 +41,8 @@ def warn(message: str, *, routine: bool = False) -> None:
         if message in collected:
             return
         collected.append(message)
+    if _is_silent.get():
+        return
     if routine:
         logger.warning("%s", message)
         return
@@ -63,6 +66,17 @@ def collected_warnings(said: Iterable[str] = ()) -> Iterator[list[str]]:
         yield collected
     finally:
         _collected.reset(token)
+
+
+@contextmanager
+def unsaid_warnings() -> Iterator[list[str]]:
+    """Collect warnings without telling anyone, as a worker does for its driver to say."""
+    token = _is_silent.set(True)
+    try:
+        with collected_warnings() as collected:
+            yield collected
+    finally:
+        _is_silent.reset(token)
 
 
 def respell(message: str, spell: Callable[[str, str | None], str | None]) -> str:

@@ -7,9 +7,11 @@ the whole process: the cache gives way to it first, then the threads, and then t
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import dask
 from dask.system import CPU_COUNT
@@ -44,8 +46,7 @@ _FEWER = (
     "Or use fewer genes (`n_top_genes`), components, or levels of `batch_key` and `covariates`."
 )
 
-# Set by a batch, whose jobs run side by side. Dask's settings are shared by all threads.
-thread_share: ContextVar[int | None] = ContextVar("thread_share", default=None)
+_own_threads: ContextVar[int | None] = ContextVar("own_threads", default=None)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -192,10 +193,9 @@ def _room(requested: str | float | None, client: Client | None) -> _Room:
         return _Room(1, local_threads(), here)
     workers = wait_for_workers(client).values()
     check_workers(client)
-    theirs = min(worker["memory_limit"] or here.limit for worker in workers)
+    limit = min(worker_limit(worker, requested) for worker in workers)
     # What a worker holds for Dask, it can spill.
     held = max(w["metrics"]["memory"] - w["metrics"]["managed_bytes"] for w in workers)
-    limit = theirs if requested is None else min(theirs, here.limit)
     return _Room(
         len(workers),
         max(worker["nthreads"] for worker in workers),
@@ -249,7 +249,23 @@ def _cache_budget(
 
 def local_threads() -> int:
     """This job's share of the cores: all that Dask's `num_workers` or the system allows."""
-    return thread_share.get() or int(dask.config.get("num_workers", None) or CPU_COUNT)
+    return _own_threads.get() or int(dask.config.get("num_workers", None) or CPU_COUNT)
+
+
+@contextmanager
+def on_own_threads(count: int) -> Iterator[None]:
+    """Keep jobs to so many local threads, and away from any client, as a worker's task must."""
+    token = _own_threads.set(count)
+    try:
+        yield
+    finally:
+        _own_threads.reset(token)
+
+
+def worker_limit(worker: Mapping[str, Any], requested: str | float | None) -> int:
+    """The memory limit of a client's worker: its own, or the requested one if that is lower."""
+    own = worker["memory_limit"] or memory_limit(requested)
+    return int(own if requested is None else min(own, memory_limit(requested)))
 
 
 def memory_limit(requested: str | float | None) -> int:
@@ -270,7 +286,7 @@ def format_size(size: float) -> str:
 
 
 def _usable_client(source: Source, client: Client | None) -> Client | None:
-    client = client or active_client()
+    client = None if _own_threads.get() else client or active_client()
     if client and not source.portable:
         warn(
             "Running on local threads: the matrix is in this process's memory, or stored by gene. "

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from time import perf_counter
@@ -16,12 +15,11 @@ from facet_dask._annotated.record import Record
 from facet_dask._annotated.results import Result
 from facet_dask._annotated.storing import store
 from facet_dask._engine.checkpoint import digest, kept_until_done
-from facet_dask._engine.plan import Allowance, local_threads, thread_share
 from facet_dask._pipeline.scoring import Scores
 from facet_dask._process.progress import track
-from facet_dask._storage.location import Location
 from facet_dask._workflows.run import Run
-from facet_dask.errors import FacetError, MemoryLimitError, collected_warnings
+from facet_dask._workflows.whole_files import Fitted, fit_on_workers
+from facet_dask.errors import FacetError, collected_warnings, warn
 from facet_dask.io._joint import sharing_names, stack
 
 if TYPE_CHECKING:
@@ -31,7 +29,6 @@ Status = Literal["fitted", "skipped", "failed"]
 
 # One core does a file of this size in about the time that any fit takes.
 _SMALL_FILE_BYTES = 100e6
-_MAX_SIDE_BY_SIDE = 8
 
 
 @dataclass(frozen=True)
@@ -55,41 +52,34 @@ def fit_each(
     after: Callable[[Run], None],
     announce: Callable[[Outcome], None],
 ) -> list[Outcome]:
-    """Small files side by side, each with a share of the memory; then the others in turn."""
-    threads = sum(client.nthreads().values()) if client else local_threads()
-    small = [number for number, run in enumerate(runs) if _is_small(run.source)]
-    slots = max(min(threads, len(small), _MAX_SIDE_BY_SIDE), 1)
+    """Small files on worker processes; then the others in turn, and any that a worker failed."""
     outcomes: dict[int, Outcome] = {}
-    room = Allowance.here(limit)
 
-    def attempt(number: int, share: int) -> None:
-        run, started = runs[number], perf_counter()
-        memory = limit if share == 1 else room.limit - max(room.free, 0) * (share - 1) // share
-        token = thread_share.set(max(local_threads() // share, 1))
+    def attempt(number: int, fitted: Fitted | None = None) -> None:
+        run, started = runs[number], perf_counter() - (fitted.seconds if fitted else 0)
         try:
-            if run.earlier and run.is_met_by(run.earlier[0], run.signature):
-                outcome = _summary(run, run.earlier[0], run.earlier[0].n_cells, "skipped")
+            if fitted:
+                outcome = _write(run, fitted)
+            elif run.earlier and _is_done(run):
+                outcome = _summary(run, *run.earlier, "skipped")
             else:
                 run.check()
-                fitted = Result.of(run.execute(client=client, memory_limit=memory), run.key)
-                outcome = _summary(run, fitted, fitted.n_cells, "fitted")
+                result = Result.of(run.execute(client=client, memory_limit=limit), run.key)
+                outcome = _summary(run, result, result.n_cells, "fitted")
             after(run)
         except Exception as error:  # Whatever one file does, the others go on.
-            if share > 1 and isinstance(error, MemoryLimitError):
-                return  # It gets the whole limit later.
             outcome = _failure(run, error)
-        finally:
-            thread_share.reset(token)
         outcomes[number] = replace(outcome, seconds=_since(started))
         announce(outcomes[number])
         advance(1)
 
     with track("files", len(runs)) as advance:
-        with ThreadPoolExecutor(slots) as pool:  # An error in `map` cancels what has not begun.
-            list(pool.map(attempt, small, [slots] * len(small)))
+        small = {number: run for number, run in enumerate(runs) if _suits_a_worker(run)}
+        for number, fitted in fit_on_workers(small, client, limit):
+            attempt(number, fitted)
         for number in range(len(runs)):
             if number not in outcomes:
-                attempt(number, 1)
+                attempt(number)
     return [outcomes[number] for number in range(len(runs))]
 
 
@@ -159,10 +149,25 @@ def _since(started: float) -> float:
     return round(perf_counter() - started, 2)
 
 
-def _is_small(source: Location) -> bool:
-    with suppress(FacetError):  # Its own attempt will say what is wrong.
-        return source.size() < _SMALL_FILE_BYTES
-    return True
+def _is_done(run: Run) -> bool:
+    signature = run.signature  # It is fixed from here on, before the input is read.
+    return run.earlier is not None and run.is_met_by(run.earlier[0], signature)
+
+
+def _suits_a_worker(run: Run) -> bool:
+    with suppress(Exception):  # Its own attempt will say what is wrong.
+        if run.source.size() < _SMALL_FILE_BYTES and not _is_done(run):
+            run.check()
+            return True
+    return False
+
+
+def _write(run: Run, fitted: Fitted) -> Outcome:
+    with collected_warnings():
+        for message in fitted.warnings:
+            warn(message, routine=True)
+        run.write(fitted.adata, run.signature)
+    return _summary(run, Result.of(fitted.adata, run.key), fitted.adata.n_obs, "fitted")
 
 
 def _summary(run: Run, record: Record, n_cells: int, status: Status) -> Outcome:

@@ -106,7 +106,7 @@ class Run:
             self.write(adata, signature)
         return adata
 
-    def fit(self, adata: ad.AnnData, *, checkpoint: str | Path, **resources: Any) -> None:
+    def fit(self, adata: ad.AnnData, *, checkpoint: str | Path | None, **resources: Any) -> None:
         options = {k: v for k, v in self.options.items() if k not in ReadOptions.table()}
         # Nothing is refused after the fit, which would then be lost.
         for name in self.groupby:

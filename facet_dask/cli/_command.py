@@ -2,13 +2,9 @@
 
 from __future__ import annotations
 
-import atexit
-import gc
 import io
 import sys
 from contextlib import AbstractContextManager, contextmanager
-from functools import cache
-from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -29,12 +25,13 @@ class Command(click.Command):
 
     def invoke(self, ctx: click.Context) -> Any:
         from facet_dask._process.signals import stopping_on_signals
+        from facet_dask._process.startup import load_libraries
 
         # A name that the terminal's encoding lacks must not end a command that has done its work.
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(errors="backslashreplace")
         with stopping_on_signals():
-            _load_libraries()
+            load_libraries()
             try:
                 with messages(), _loading_few_annotations():
                     return super().invoke(ctx)
@@ -60,22 +57,6 @@ def _loading_few_annotations() -> AbstractContextManager[object]:
     from facet_dask.io._carried import LOADED_SETTING
 
     return dask.config.set({LOADED_SETTING: dask.config.get(LOADED_SETTING, "32MB")})
-
-
-@cache
-def _load_libraries() -> None:
-    """Import the heavy libraries, and keep the garbage collector away from their objects.
-
-    They live as long as the process. Searching them for garbage, as they are made and again at
-    exit, takes longer than a small fit.
-    """
-    gc.disable()
-    try:
-        import_module("facet_dask._workflows.run")
-    finally:
-        gc.freeze()
-        gc.enable()
-    atexit.register(gc.freeze)  # numba imports much more when the first kernel runs.
 
 
 def read_input(path: str, values: dict[str, Any]) -> AnnData:

@@ -3,13 +3,13 @@ import os
 from pathlib import Path
 
 import anndata as ad
+import dask
 import numpy as np
 import pandas as pd
 import pytest
 from support import SMALL_FLAGS, assert_same_fit, cli, fitted, simulated, write_h5ad, write_mtx
 
 import facet_dask as fd
-from facet_dask._engine import plan
 from facet_dask._storage.location import Location
 from facet_dask.cli._manifest import entries
 
@@ -34,7 +34,8 @@ def summary():
     return pd.read_csv("out/summary.csv", keep_default_na=False)
 
 
-def test_twenty_files_of_which_two_are_bad(fits):
+def test_twenty_files_of_which_two_are_bad(fits, monkeypatch):
+    monkeypatch.setitem(dask.config.config, "num_workers", 1)  # Fits are then counted here.
     paths = [write_h5ad(simulated(200 + n, seed=n), f"s{n}.h5ad") for n in range(20)]
     os.truncate("s3.h5ad", 5000)
     os.remove("s7.h5ad")
@@ -86,14 +87,6 @@ def test_a_manifest_gives_options_and_names(counts):
     assert [
         ad.read_h5ad(f"out/{n}.facet.h5ad").obsm["X_facet"].shape[1] for n in ("two", "1+1")
     ] == [2, 4]
-
-
-def test_a_file_that_needs_all_the_memory_gets_it(counts, monkeypatch):
-    monkeypatch.setattr(plan, "held_bytes", lambda _: 0)
-    monkeypatch.setattr(plan, "RESERVE", 0)
-    paths = [write_h5ad(counts, name) for name in ("a.h5ad", "b.h5ad")]
-    cli("batch", *paths, "-o", "out", "-n", 4, "--memory-limit", "7MB")
-    assert summary()["status"].tolist() == ["fitted"] * 2
 
 
 def test_a_joint_fit_equals_a_fit_of_the_concatenation(counts, fits):

@@ -69,14 +69,16 @@ def test_a_stopped_conversion_keeps_the_earlier_store(counts):
     assert fd.read("out.zarr").n_obs == 10
 
 
-def test_ctrl_c_ends_a_batch_and_its_workers(counts, tmp_path):
-    for number in range(8):
+@pytest.mark.parametrize("workers", [[], ["--workers", "2"]])
+def test_ctrl_c_ends_a_batch_and_its_workers(counts, tmp_path, workers):
+    for number in range(30):
         write_h5ad(counts, f"{number}.h5ad")
-    command = [sys.executable, "-m", "facet_dask", "batch", "*.h5ad", "-o", "out", "--workers", "2"]
+    command = [sys.executable, "-m", "facet_dask", "batch", "*.h5ad", "-o", "out", *workers]
     with (log := tmp_path / "log").open("w") as file:
         batch = psutil.Popen(
             command,
             stderr=file,
+            env=os.environ | {"DASK_NUM_WORKERS": "2"},
             start_new_session=True,
             preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
         )

@@ -13,7 +13,7 @@ import facet_dask as fd
 from facet_dask._core.consensus import consensus
 from facet_dask._engine import groups
 from facet_dask._engine.job import Reader
-from facet_dask._engine.plan import thread_share
+from facet_dask._engine.plan import on_own_threads
 
 PLANTED = fd.Simulation(
     2_400, 1_500, 4, (20, 60), n_activities=2, n_donors=6, n_private=2, batch_effect=0.3
@@ -69,11 +69,8 @@ def test_scattered_cells_give_the_same_through_scratch_space(
 
 
 def test_threads_change_no_bit(found):
-    token = thread_share.set(5)
-    try:
+    with on_own_threads(5):
         assert_same(fd.tl.recurrent(PLANTED.to_anndata(), "donor", **OPTIONS, copy=True), found, 0)
-    finally:
-        thread_share.reset(token)
 
 
 def test_reads_do_not_grow_with_the_samples(shuffled, block_values, monkeypatch):
@@ -85,13 +82,12 @@ def test_reads_do_not_grow_with_the_samples(shuffled, block_values, monkeypatch)
         return original(reader, number)
 
     monkeypatch.setattr(Reader, "counts", counting)
-    token = thread_share.set(2)
     for n_samples in (2, 12):
         shuffled.obs["part"] = np.arange(shuffled.n_obs) % n_samples
-        fd.tl.recurrent(shuffled, "part", n_top_genes=200)
+        with on_own_threads(2):
+            fd.tl.recurrent(shuffled, "part", n_top_genes=200)
         counts.append(sum(reads))
         reads.clear()
-    thread_share.reset(token)
     assert counts[0] == counts[1] > 0
 
 
