@@ -151,10 +151,12 @@ def _write_csr(
     parent: Any, name: str, blocks: Iterable[Any], n_columns: int, dtype: np.dtype[Any]
 ) -> None:
     group = parent.create_group(name, overwrite=True)
+    # SciPy widens the indices as it loads them. Narrow values would overflow in users' hands.
+    index_type = np.dtype(np.uint16 if n_columns <= 2**16 else np.int32)
     lengths = [np.zeros(1, np.int64)]
     with ThreadPoolExecutor(2) as pool:
         data = _Appender(group, "data", dtype, pool)
-        indices = _Appender(group, "indices", np.dtype(np.int32), pool)
+        indices = _Appender(group, "indices", index_type, pool)
         for block in blocks:
             data.append(block.data)
             indices.append(block.indices)

@@ -10,6 +10,8 @@ import numpy as np
 import pandas as pd
 import pytest
 import reference
+import zarr
+from scipy import sparse
 from support import (
     STAGES,
     assert_same_fit,
@@ -153,6 +155,18 @@ def test_convert_takes_a_path_and_refuses_a_limit_that_it_cannot_keep(counts, tm
     assert os.listdir(tmp_path) == ["a.h5ad"]
     fd.convert(source, target, memory_limit="100GB")
     assert (ad.read_zarr(target).X != counts.X).nnz == 0
+
+
+@pytest.mark.parametrize(("n_genes", "stored"), [(2**16, np.uint16), (2**16 + 1, np.int32)])
+def test_narrow_indices_reach_the_last_gene_in_plain_anndata(tmp_path, n_genes, stored):
+    matrix = sparse.csr_matrix(([1.0, 2.0, 3.0], [0, 2**15, n_genes - 1], [0, 1, 3]), (2, n_genes))
+    fd.convert(ad.AnnData(matrix), path := tmp_path / "a.zarr")
+    group = zarr.open_group(path, mode="r")["X"]
+    assert group["indices"].dtype == stored
+    lazy = [ad.experimental.read_elem_lazy(group), fd.read(path).X]
+    backed = ad.io.sparse_dataset(group)
+    for found in (ad.read_zarr(path).X, backed[:2], backed[[0, 1]], *(x.compute() for x in lazy)):
+        assert (found != matrix).nnz == 0
 
 
 def test_a_failed_conversion_leaves_nothing(counts, tmp_path):
