@@ -2,19 +2,15 @@
 
 from __future__ import annotations
 
-import ctypes
-import platform
-import threading
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
 import psutil
 
+from facet_dask._process.allocator import release_all_freed_memory
+
 # Other programs, and the system's file cache, keep the rest.
 _SHARE_OF_FREE = 0.8
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
-_MOST_ARENAS = 256
 
 
 def is_tight(limit: int) -> bool:
@@ -24,33 +20,9 @@ def is_tight(limit: int) -> bool:
 
 def held_bytes(limit: int) -> int:
     """The resident size. If the limit is tight, freed memory is first handed back."""
-    if is_tight(limit) and platform.libc_ver()[0] == "glibc":
-        _release_freed_memory()
+    if is_tight(limit):
+        release_all_freed_memory()
     return int(psutil.Process().memory_info().rss)
-
-
-def _release_freed_memory() -> None:
-    """glibc keeps up to 64 MB at the top of each thread's arena, even when the thread has ended.
-
-    `malloc_trim` leaves that alone. It goes only when something in the arena is freed under a low
-    threshold, so threads that run at once, and so take different arenas, each free a little.
-    """
-    libc, count = ctypes.CDLL(None), min(8 * (psutil.cpu_count() or 1), _MOST_ARENAS)
-    together = threading.Barrier(count, timeout=1)
-
-    def free_a_little() -> None:
-        together.wait()
-        bytearray(2**17)
-
-    libc.mallopt(_M_MMAP_THRESHOLD, 2**25)
-    libc.mallopt(_M_TRIM_THRESHOLD, 0)
-    try:
-        with ThreadPoolExecutor(count) as pool:
-            for _ in range(count):
-                pool.submit(free_a_little)
-    finally:
-        libc.mallopt(_M_TRIM_THRESHOLD, 2**26)  # Both are then the most that glibc itself reaches.
-    libc.malloc_trim(0)
 
 
 def default_limit() -> int:

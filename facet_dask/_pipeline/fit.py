@@ -98,7 +98,8 @@ def fit_facet(ready: Prepared, method: Method) -> tuple[Fit, Decomposition, Evid
         logger.info("%d programmes stand above noise.", len(kept))
     elif not evidence.above_noise.all():
         weak = format_list(np.flatnonzero(~evidence.above_noise), 20)
-        warn(f"Programmes {weak} do not stand above noise. Leave out `n_comps`.", routine=True)
+        advice = "Leave out `n_comps`."
+        warn(f"These programmes do not stand above noise: {weak}. {advice}", routine=True)
     solution.warn_about_defects()
     fit = Fit._finish(ready, streamed, solution.components, model, scored, kept)
     return fit, solution, Evidence(*(values[kept] for values in vars(evidence).values()))

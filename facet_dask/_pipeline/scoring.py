@@ -17,7 +17,10 @@ from facet_dask._kernels import products
 from facet_dask._kernels.expression import Transform
 from facet_dask._kernels.scales import TALLY_SHAPE, tally_cells
 from facet_dask._pipeline.value_kinds import ValueKinds
+from facet_dask._process.allocator import release_freed_pages
 from facet_dask.errors import warn
+
+_BLOCKS_BETWEEN_RELEASES = 512
 
 
 class Scores(NamedTuple):
@@ -49,6 +52,8 @@ class Scored:
             start, block = self.blocks.popitem()
             for array, scores in zip(arrays, block, strict=True):
                 array[start : start + len(scores)] = scores[:, components]
+            if (len(self.blocks) + 1) % _BLOCKS_BETWEEN_RELEASES == 0:
+                release_freed_pages()  # Or the process would hold all scores twice.
         return arrays
 
     def warn_about_empty_cells(self) -> None:
