@@ -26,7 +26,7 @@ class Covariance(Protocol):
         """Each gene's variance."""
 
     def workload(self) -> Floats:
-        """What each gene adds to the cost of a product, in any unit."""
+        """How many values of each gene a product visits."""
 
     def depth_factor(self) -> Floats:
         """U, such that Σ - UUᵀ is the covariance at equal depth. It may have no columns."""
@@ -60,7 +60,7 @@ class DenseCovariance:
         return np.maximum(self.matrix.diagonal(), 0, dtype=np.float64)
 
     def workload(self) -> Floats:
-        return np.ones(self.n_genes)
+        return np.full(self.n_genes, float(self.n_genes))
 
     def depth_factor(self) -> Floats:
         return np.zeros((self.n_genes, 0)) if self.depth is None else self.depth

@@ -23,6 +23,14 @@ from facet_dask._core.types import Floats, Mask
 _ROUNDING = 1e-8
 # Directions shorter or less independent than this would bring rounding errors into the basis.
 _RELIABLE = 1e-3
+# The bound is computed for every gene. Beyond the first few thousand, each must hold this many
+# values on average, or the bound costs more than pruning can save.
+_FREE_GENES, _VALUES_PER_GENE = 5_000, 1_000
+
+
+def is_worth_screening(covariance: Covariance) -> bool:
+    paid_for = covariance.n_genes - _FREE_GENES
+    return bool(covariance.workload().sum() >= _VALUES_PER_GENE * paid_for)
 
 
 class Screen:

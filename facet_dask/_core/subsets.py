@@ -11,6 +11,7 @@ from facet_dask._core.covariance import Covariance
 from facet_dask._core.geometry import Vectors, polar
 from facet_dask._core.method import Method
 from facet_dask._core.penalties import FixedSupport, Objective, Point
+from facet_dask._core.screening import is_worth_screening
 from facet_dask._core.types import Floats, Indices
 from facet_dask._options.table import MAX_DENSE_GENES
 
@@ -25,7 +26,7 @@ def stream_ascent(
 ) -> Ascent:
     """One polar step, which makes W sparse, then the ascent on all genes."""
     frame = polar_step(covariance, point, method)
-    screening = method.screening and method.route != "gram"
+    screening = method.screening and method.route != "gram" and is_worth_screening(covariance)
     return ascend(covariance, objective, frame, method, screening=screening)
 
 

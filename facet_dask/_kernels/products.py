@@ -16,7 +16,7 @@ from facet_dask._kernels.compile import kernel
 
 _CACHE_LINE = 64
 _GRAM_TILE_BYTES = 256
-_VALUES_PER_PANEL_COLUMN = 50
+_VALUES_PER_PANEL_COLUMN = 32
 _BLAS_DENSITY = 0.8
 _MAX_LINES = 5
 
@@ -97,7 +97,7 @@ def add_gram(block: Block, out: Floats) -> None:
         return
     width = _GRAM_TILE_BYTES // block.values.itemsize
     # A short panel keeps the tile in cache, and a long one visits `out` less often.
-    panel = int(np.clip(_VALUES_PER_PANEL_COLUMN / density, 160, 2048))
+    panel = int(np.clip(_VALUES_PER_PANEL_COLUMN / density, 120, 2048))
     tile = aligned_zeros((min(panel, block.n_rows) * width,), block.values.dtype)
     _gram(*block, panel, tile, simd.lanes(width), n_columns, out.shape[1], out.reshape(-1))
 

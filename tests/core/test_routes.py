@@ -88,6 +88,12 @@ def test_screening_shrinks_the_passes():
     assert found.genes_per_pass_.min() < 30
 
 
+def test_many_genes_of_few_cells_are_not_screened(monkeypatch):
+    monkeypatch.delattr(screening.Screen, "guard")
+    found = fd.Facet(3, gamma=0.4, route="stream").fit(reference.planted(0, n=100, p=6_000))
+    assert found.converged_
+
+
 @pytest.mark.parametrize("refit", [False, True])
 @pytest.mark.parametrize("model", MODELS)
 @pytest.mark.parametrize("route", ["stream", "working_set"])
