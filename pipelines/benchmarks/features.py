@@ -1,6 +1,5 @@
 """Every feature through every interface that has it, beside the nearest job in another library."""
 
-import shutil
 from contextlib import nullcontext
 from functools import partial as call
 from tempfile import TemporaryDirectory
@@ -15,11 +14,6 @@ import facet_dask as fd
 GRAM, WORKING_SET, STREAM = "Fit, `gram`", "Fit, `working_set`", "Fit, `stream`"
 N_FILES = 3
 scratch_folder = call(TemporaryDirectory, dir=FOLDER)
-
-
-def copies(path, folder):
-    copy = shutil.copytree if path.endswith(".zarr") else shutil.copy
-    return [copy(path, f"{folder}/{n}.{path.rpartition('.')[2]}") for n in range(N_FILES)]
 
 
 def run(jobs):
@@ -45,7 +39,7 @@ def through_anndata(path, *, in_memory=False, client=None):
             "Stability": lambda: fd.tl.stability(fitted),
         }
         if client:
-            files, address = copies(path, folder), client.scheduler.address
+            files, address = ours.copies(path, N_FILES, folder), client.scheduler.address
             options = "-o", f"{folder}/results", "--scheduler", address
             jobs["Batch"] = call(ours.command, "batch", *files, *options)
         else:
@@ -65,7 +59,7 @@ def through_commands(path):
             "Project": ("project", result, path, "-o", f"{folder}/projected.h5ad"),
             "Tune": ("tune", path),
             "Stability": (*fit, "--stability"),
-            "Batch": ("batch", *copies(path, folder), "-o", f"{folder}/results"),
+            "Batch": ("batch", *ours.copies(path, N_FILES, folder), "-o", f"{folder}/results"),
             "Convert": ("convert", path, "-o", f"{folder}/converted.zarr"),
             "Report": ("report", result, "-o", f"{folder}/report.html"),
         }
@@ -98,7 +92,7 @@ def with_scanpy(path, *, in_memory=False, client=None):
             "Scores": lambda: peers.project(lazy(), fitted),
         }
         if not in_memory:
-            files = copies(path, folder)
+            files = ours.copies(path, N_FILES, folder)
             jobs[f"PCA of {N_FILES} files"] = lambda: [peers.fit_and_save(file) for file in files]
         if not client:  # These have no faster way on Dask.
             jobs |= {

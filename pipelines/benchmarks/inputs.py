@@ -61,6 +61,12 @@ def _as(matrix, adata):
     return ad.AnnData(matrix, obs=adata.obs, var=adata.var)
 
 
+def _write_h5ad(adata, path, **options):
+    """With names as plain strings, as published files have them. CREST reads no others."""
+    adata.obs_names, adata.var_names = (a.index.astype(object) for a in (adata.obs, adata.var))
+    adata.write_h5ad(path, **options)
+
+
 def _write_10x(adata, path):
     packed = {"compression": "gzip", "compression_opts": 4, "shuffle": True, "chunks": (80_000,)}
     names = adata.var_names.to_numpy().astype("S")
@@ -77,8 +83,8 @@ def _write_10x(adata, path):
 LAYOUTS = {
     "zarr": ("zarr", lambda adata, path: adata.write_zarr(path)),
     "converted": ("zarr", None),
-    "h5ad": ("h5ad", lambda adata, path: adata.write_h5ad(path)),
-    "gzip": ("h5ad", lambda adata, path: adata.write_h5ad(path, compression="gzip")),
+    "h5ad": ("h5ad", _write_h5ad),
+    "gzip": ("h5ad", lambda adata, path: _write_h5ad(adata, path, compression="gzip")),
     "csc": ("h5ad", lambda adata, path: _as(adata.X.tocsc(), adata).write_h5ad(path)),
     "dense": ("h5ad", lambda adata, path: _as(adata.X.toarray(), adata).write_h5ad(path)),
     "10x": ("h5", _write_10x),

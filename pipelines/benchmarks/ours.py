@@ -13,7 +13,7 @@ import dask.array as da
 import numpy as np
 from dask.system import CPU_COUNT
 from inputs import FOLDER
-from measure import timed
+from measure import local_workers, timed
 
 import facet_dask as fd
 from facet_dask._core import subsets
@@ -72,25 +72,27 @@ def ascent(path, **options):
 
 
 def batch(path, count):
-    """Copies of one file: each by `run`, and then all by `batch`."""
+    """Copies of one file: each by `run`, and then all by `batch` on two running workers."""
     with TemporaryDirectory(dir=FOLDER) as folder:
-        copies = [shutil.copy(path, f"{folder}/{number}.h5ad") for number in range(count)]
+        files = copies(path, count, folder)
         with timed():
-            for copy in copies:
-                command("run", copy, "-o", f"{copy}.result.h5ad")
-        with timed():
-            command("batch", *copies, "-o", f"{folder}/results")
+            for file in files:
+                command("run", file, "-o", f"{file}.result.h5ad")
+        with local_workers(2) as client:
+            on_workers = "--scheduler", client.scheduler.address
+            command("batch", *files[:2], "-o", f"{folder}/warm-up", *on_workers)
+            with timed():
+                command("batch", *files, "-o", f"{folder}/results", *on_workers)
+
+
+def copies(path, count, folder):
+    copy = shutil.copytree if path.endswith(".zarr") else shutil.copy
+    return [copy(path, f"{folder}/{n}.{path.rpartition('.')[2]}") for n in range(count)]
 
 
 def command(*arguments):
     with redirect_stdout(StringIO()), redirect_stderr(StringIO()):
         main(list(arguments), standalone_mode=False)
-
-
-def analysis(path):
-    """`run --report`, which also measures stability and members."""
-    with TemporaryDirectory(dir=FOLDER) as folder, timed():
-        command("run", path, "-o", f"{folder}/result.h5ad", "--report")
 
 
 def choose_and_trust(path, counts):

@@ -6,6 +6,7 @@ from contextlib import ExitStack
 from functools import partial as call
 from unittest.mock import patch
 
+import dask
 import ours
 from dask.system import CPU_COUNT
 from inputs import simulated
@@ -13,18 +14,18 @@ from measure import fastest, measure, timed
 
 import facet_dask as fd
 from facet_dask._core import geometry, start, subsets
-from facet_dask._engine import cache
+from facet_dask._engine import cache, schedulers
 from facet_dask._kernels import expression, gram, products
 from facet_dask._pipeline import sweeps
 from facet_dask._sources import chunks, stored
 
 # The CPU time of these is spread over the cores.
 ON_ALL_CORES = {
-    "Reading and decoding zstd": [(chunks.ChunkReader, "read")],
+    "Reading and decoding": [(chunks.ChunkReader, "read")],
     "Checking blocks": [(stored, "from_csr")],
     "Packing, writing and reading the cache": [
-        (cache.BlockCache, "keep_counts"),
-        (cache.BlockCache, "counts"),
+        (cache.CountsCache, "keep"),
+        (cache.CountsCache, "get"),
     ],
     "Statistics kernel": [(sweeps, "add_moments")],
     "Preprocessing, for the Gram and scores passes": [
@@ -46,13 +47,14 @@ ON_THE_DRIVER = {
     "Solver: all else": [(subsets, "ascend")],
 }
 CASES = {
-    "500,000 cells": ("500k", {}),
-    "68,551 cells": ("68k", {}),
-    "150,000 cells with 50 programmes": ("fifty", {}),
+    "500,000 cells": ("500k", "zarr"),
+    "The same, converted": ("500k", "converted"),
+    "68,551 cells": ("68k", "zarr"),
+    "150,000 cells with 50 programmes": ("fifty", "zarr"),
 }
 
 
-def profiled_fit(path, **options):
+def profiled_fit(path):
     spans, inner = defaultdict(list), [0.0]
 
     def on_all_cores(part, function):
@@ -84,19 +86,43 @@ def profiled_fit(path, **options):
                         patch.object(owner, name, timer(part, getattr(owner, name)))
                     )
         with timed() as record:
-            fd.tl.facet(adata := fd.read(path), **options)
+            fd.tl.facet(adata := fd.read(path))
     record.parts = {part: sum(spans[part]) for part in (*ON_ALL_CORES, *ON_THE_DRIVER)}
     record.n_iter = adata.uns["facet"]["n_iter"]
 
 
+def on_one_thread(path):
+    """A fit, and how much of it lies outside the passes, which alone use more threads."""
+    compute, spans = schedulers.Threads.compute, []
+
+    def timed_pass(*arguments):
+        started = time.perf_counter()
+        result = compute(*arguments)
+        spans.append(time.perf_counter() - started)
+        return result
+
+    with (
+        dask.config.set(num_workers=1),
+        patch.object(schedulers.Threads, "compute", timed_pass),
+        timed() as record,
+    ):
+        fd.tl.facet(fd.read(path))
+    record.serial = 1 - sum(spans) / record.seconds
+
+
 def parts():
     columns = {}
-    for label, (name, options) in CASES.items():
-        fit = call(profiled_fit, simulated(name), **options)
-        found = fastest(measure(*[fit] * 3, warm_up=[call(ours.fit, simulated("tiny"))]))
+    for label, store in CASES.items():
+        fit, alone = (call(job, simulated(*store)) for job in (profiled_fit, on_one_thread))
+        runs = measure(*[fit, alone] * 3, warm_up=[call(ours.fit, simulated("tiny"))])
+        found, single = fastest(runs[::2]), fastest(runs[1::2])
         rest = found.seconds - sum(found.parts.values())
         seconds = found.parts | {"All else, and waiting": rest, "Whole fit": found.seconds}
         columns[label] = {part: f"{value:.2f}" for part, value in seconds.items()}
-        columns[label]["Iterations"] = found.n_iter
+        columns[label] |= {
+            "Iterations": found.n_iter,
+            "Whole fit on one thread": f"{single.seconds:.2f}",
+            "Its serial share": f"{single.serial:.0%}",
+        }
     for part in next(iter(columns.values())):
         yield {"Seconds": part, **{label: column[part] for label, column in columns.items()}}

@@ -74,6 +74,26 @@ def scanpy_loaded(path, held=None, **options):
         principal_components(adata if held else load(path), **options)
 
 
+def with_crest(path, n_comps=20):
+    import crest
+
+    with timed():
+        data = crest.read_h5ad(path)
+        crest.pp.normalize_total(data, target_sum=1e4)
+        crest.pp.log1p(data)
+        crest.pp.highly_variable_genes(data, n_top_genes=2_000)
+        crest.pp.scale(data, max_value=10)
+        crest.tl.pca(data, n_comps=n_comps)
+
+
+def with_brisc(path, n_comps=20):
+    from brisc import SingleCell
+
+    with timed():
+        data = SingleCell(path).skip_qc().hvg(num_genes=2_000)
+        data.normalize(method="logCP10k", inplace=True).pca(num_PCs=n_comps)
+
+
 def all_genes(adata):
     import scanpy as sc
 

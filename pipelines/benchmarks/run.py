@@ -18,7 +18,6 @@ def write_table(name, rows):
 def plot_headline(rows):
     from matplotlib.figure import Figure
 
-    rows = [row for row in rows if row["Store"] == "zarr"]
     figure = Figure((7, 3.8), layout="constrained")
     ax = figure.subplots()
     series = {

@@ -5,6 +5,7 @@ import subprocess
 import sys
 import time
 from functools import partial as call
+from itertools import product
 from tempfile import TemporaryDirectory
 
 import ours
@@ -32,9 +33,8 @@ def scanpy_side(*calls):
 
 
 def headline():
-    stores = ("68k", "500k", "1.3M", "facs", "90k", "deep", "shallow", "fifty")
-    for name, layout in [*((name, "zarr") for name in stores), ("68k", "h5ad")]:
-        path, tiny = simulated(name, layout), simulated("tiny", layout)
+    for name in ("68k", "500k", "1.3M", "facs", "90k", "deep", "shallow", "fifty"):
+        path, tiny = simulated(name), simulated("tiny")
         count = max(SIMULATIONS[name].n_programmes, 20)
         peer, fit = call(peers.scanpy_lazy, path, count), call(ours.fit, path)
         theirs = fastest(measure(*[peer] * 3, warm_up=[call(peers.scanpy_lazy, tiny)]))
@@ -42,7 +42,6 @@ def headline():
         default, same, floor = (fastest(runs[number::3]) for number in range(3))
         yield {
             "Cells × genes": shape(name),
-            "Store": layout,
             "Values a cell": f"{default.n_values / SIMULATIONS[name].n_cells:,.0f}",
             "Programmes, found / planted": f"{default.n_comps} / {SIMULATIONS[name].n_programmes}",
             "scanpy (s)": seconds(theirs),
@@ -53,6 +52,30 @@ def headline():
             "Speed-up, first run": times(theirs, runs[0]),
             "Over the floor": times(default, floor),
             "Peak, ours / scanpy (GB)": f"{runs[0].peak:.2f} / {theirs.peak:.2f}",
+        }
+
+
+def h5ad():
+    others = {"scanpy": peers.scanpy_lazy, "CREST": peers.with_crest, "brisc": peers.with_brisc}
+    for name, layout in product(("68k", "deep"), ("h5ad", "gzip")):
+        path, tiny = simulated(name, layout), simulated("tiny", layout)
+        count = max(SIMULATIONS[name].n_programmes, 20)
+        theirs = {
+            label: fastest(measure(*[call(peer, path, count)] * 3, warm_up=[call(peer, tiny)]))
+            for label, peer in others.items()
+        }
+        runs = our_side(*[call(ours.fit, path), call(ours.decode, path)] * 3)
+        found, best = fastest(runs[::2]), fastest([theirs["CREST"], theirs["brisc"]])
+        yield {
+            "Cells × genes": shape(name),
+            "Values a cell": f"{found.n_values / SIMULATIONS[name].n_cells:,.0f}",
+            "Compression": "gzip" if layout == "gzip" else "none",
+            **{f"{label} (s)": seconds(record) for label, record in theirs.items()},
+            "Ours (s)": seconds(found),
+            "Speed-up, scanpy": times(theirs["scanpy"], found),
+            "Speed-up, the faster of CREST and brisc": times(best, found),
+            "Over the floor": times(found, fastest(runs[1::2])),
+            "Peak, ours / its (GB)": f"{runs[0].peak:.2f} / {best.peak:.2f}",
         }
 
 
@@ -191,32 +214,34 @@ def small_jobs():
             "Speed-up": f"{theirs / found:.1f}×",
         }
 
-    def best_of_five(*arguments):
+    def process(*arguments):
         """The first run also writes bytecode, as installing with pip would have."""
         settings = {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": str(FOLDER / "bytecode")}
+        started, command = time.perf_counter(), [sys.executable, *arguments]
+        subprocess.run(command, check=True, capture_output=True, env=os.environ | settings)
+        return time.perf_counter() - started
 
-        def once():
-            started, command = time.perf_counter(), [sys.executable, *arguments]
-            subprocess.run(command, check=True, capture_output=True, env=os.environ | settings)
-            return time.perf_counter() - started
+    def best_of_five(*arguments):
+        return min(process(*arguments) for _ in range(5))
 
-        return min(once() for _ in range(5))
-
-    importing = "`import scanpy`", best_of_five("-c", "import scanpy")
-    yield row("`facet-dask --help`", *importing, best_of_five("-m", "facet_dask", "--help"))
-    with TemporaryDirectory() as folder:
-        run = best_of_five("-m", "facet_dask", "run", real("pbmc3k"), "-o", f"{folder}/out.h5ad")
-    yield row("`facet-dask run`, pbmc3k", *importing, run)
-    singly, together = our_side(call(ours.batch, real("pbmc3k"), 20))
-    yield row(
-        "`batch`, 20 × pbmc3k", "`run` 20 times in one process", singly.seconds, together.seconds
+    importing, program = (
+        ("`import scanpy`", best_of_five("-c", "import scanpy")),
+        ("-m", "facet_dask"),
     )
-    path = simulated("500k")
-    found = our_side(call(ours.analysis, simulated("tiny")), call(ours.analysis, path))[-1]
-    (theirs,) = scanpy_side(call(peers.scanpy_lazy, path))
-    yield row(
-        "`run --report`, 500,000 cells", "scanpy's Dask PCA alone", theirs.seconds, found.seconds
-    )
+    yield row("`facet-dask --help`", *importing, best_of_five(*program, "--help"))
+    with TemporaryDirectory(dir=FOLDER) as folder:
+        run = best_of_five(*program, "run", real("pbmc3k"), "-o", f"{folder}/out.h5ad")
+        yield row("`facet-dask run`, pbmc3k", *importing, run)
+        path = simulated("500k")
+        theirs = fastest(scanpy_side(*[call(peers.scanpy_lazy, path)] * 3)).seconds
+        run = best_of_five(*program, "run", path, "-o", f"{folder}/out.h5ad", "--report")
+        yield row("`facet-dask run --report`, 500,000 cells", "scanpy's PCA alone", theirs, run)
+        singly, together = (r.seconds for r in our_side(call(ours.batch, real("pbmc3k"), 40)))
+        loop = "`run` in a loop", singly
+        yield row("`batch`, 40 × pbmc3k, two running workers", *loop, together)
+        files = ours.copies(real("pbmc3k"), 40, folder)
+        run = process(*program, "batch", *files, "-o", f"{folder}/results")
+        yield row("`facet-dask batch`, 40 × pbmc3k", *loop, run)
     kang, counts = real("kang_ifnb_2800"), [5, 10, 15, 20]
     (found,), (theirs,) = (
         our_side(call(ours.choose_and_trust, kang, counts)),
@@ -263,6 +288,7 @@ SECTIONS = {
     section.__name__: section
     for section in (
         headline,
+        h5ad,
         parts,
         memory,
         in_memory,
