@@ -63,7 +63,7 @@ class Engine:
 
     def run_tree(self, tree: Tree, sweep: Sweep, name: str) -> Partial:
         """Run a tree's tasks under a progress bar with this name."""
-        with track(name, tree.n_blocks) as advance:
+        with track(name, tree.size) as advance:
             partial = self.scheduler.compute(tree, sweep, advance)
         # A file that was replaced meanwhile gave some blocks of each version.
         self.job.source.verify()

@@ -41,7 +41,7 @@ def _halves(blocks: range) -> tuple[range, range]:
 class Tree:
     """The sum of one sweep over all blocks."""
 
-    n_blocks: int
+    size: int  # The number of blocks.
     run: int
     #: A thread gets further tasks, to even out the load, only if each has so many blocks.
     task_blocks: int = 1
@@ -78,8 +78,8 @@ class Tree:
             name = f"{sweep.name}-sum-{where}"
             return dask.delayed(_merge)(type(sweep), left, right, in_place, dask_key_name=name)
 
-        per_thread = np.clip(self.n_blocks // (self.task_blocks * threads), 1, _TASKS_PER_THREAD)
-        return node(range(self.n_blocks), int(per_thread) * threads), leaves
+        per_thread = np.clip(self.size // (self.task_blocks * threads), 1, _TASKS_PER_THREAD)
+        return node(range(self.size), int(per_thread) * threads), leaves
 
 
 def share(value: object, key: str) -> Delayed:

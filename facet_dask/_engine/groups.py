@@ -98,7 +98,7 @@ class _Gathering(Sweep):
 
 @dataclass(frozen=True, kw_only=True)
 class _Tasks(Tree):
-    """A tree whose leaves are ranges of groups. `visits` pairs groups with their blocks."""
+    """A tree over groups, which `size` counts. `visits` pairs groups with their blocks."""
 
     sizes: Indices
     visits: tuple[Indices, Indices]

@@ -89,7 +89,7 @@ class Workers:
         ends = list(accumulate(workers[address]["nthreads"] for address in addresses))
 
         def place(blocks: range) -> dict[str, Any]:
-            middle = (blocks.start + blocks.stop) / 2 / tree.n_blocks * ends[-1]
+            middle = (blocks.start + blocks.stop) / 2 / tree.size * ends[-1]
             return {
                 "workers": [addresses[np.searchsorted(ends, middle)]],
                 "allow_other_workers": True,

@@ -11,24 +11,8 @@ from support import assert_same_fit, cli, fitted, wait_until, with_matrix, write
 
 import facet_dask as fd
 from facet_dask._engine import between_jobs, cache
-from facet_dask._sources import stored
 
 pytestmark = pytest.mark.usefixtures("many_blocks")
-
-
-@pytest.fixture
-def path(counts, tmp_path):
-    return write_h5ad(counts, tmp_path / "a.h5ad")
-
-
-@pytest.fixture
-def decoded(monkeypatch):
-    """The first row of each block that is decoded."""
-    rows, check = [], stored.from_csr
-    monkeypatch.setattr(
-        stored, "from_csr", lambda *a, **k: rows.append(k["first_row"]) or check(*a, **k)
-    )
-    return rows
 
 
 def analysed(adata, **resources):
@@ -41,22 +25,22 @@ def analysed(adata, **resources):
 @pytest.mark.parametrize("limit", [None, "20GB"])
 @pytest.mark.parametrize("layout", ["csr", "csc"])
 def test_an_analysis_decodes_once_and_finds_the_same(
-    counts, tmp_path, decoded, layout, limit, monkeypatch
+    counts, tmp_path, reads, layout, limit, monkeypatch
 ):
     path = write_h5ad(with_matrix(counts, counts.X.asformat(layout)), tmp_path / "a.h5ad")
     shared = analysed(fd.read(path), memory_limit=limit)
-    n_blocks = len(decoded)
-    assert n_blocks == len(set(decoded)) > 1
+    n_blocks = len(reads)
+    assert n_blocks == len(set(reads)) > 1
     monkeypatch.setattr(between_jobs, "set_aside", lambda *_: None)
     alone = analysed(fd.read(path))
-    assert len(decoded) >= 4 * n_blocks
+    assert len(reads) >= 4 * n_blocks
     np.testing.assert_array_equal(shared.uns["facet"]["stability"], alone.uns["facet"]["stability"])
     pd.testing.assert_frame_equal(fd.get.members(shared), fd.get.members(alone), check_exact=True)
 
 
-def test_a_run_with_its_report_decodes_once(path, decoded, tmp_path):
+def test_a_run_with_its_report_decodes_once(path, reads, tmp_path):
     cli("run", path, "-o", tmp_path / "b.h5ad", "--stability", "--report")
-    assert len(decoded) == len(set(decoded)) > 1
+    assert len(reads) == len(set(reads)) > 1
 
 
 def test_a_file_that_was_edited_is_read_again(path):
@@ -94,12 +78,12 @@ def test_the_counts_go_with_their_data_or_for_other_data(path, counts):
     del held
 
 
-def test_the_counts_go_if_nobody_asks_for_them(path, decoded, monkeypatch):
+def test_the_counts_go_if_nobody_asks_for_them(path, reads, monkeypatch):
     monkeypatch.setattr(between_jobs, "PATIENCE_SECONDS", 0.05)
     adata = fitted(fd.read(path))
     wait_until(lambda: not between_jobs._WAITING)
     fd.tl.members(adata)
-    assert len(decoded) > len(set(decoded))
+    assert len(reads) > len(set(reads))
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")

@@ -27,24 +27,8 @@ from facet_dask._kernels import gram, packing, products
 from facet_dask._kernels.block import from_matrix
 from facet_dask._pipeline import dataset, fit
 from facet_dask._pipeline.sweeps import GramSweep, StatisticsSweep
-from facet_dask._sources import stored
 from facet_dask._storage.location import Location
 from facet_dask._storage.scratch import Scratch
-
-
-@pytest.fixture
-def path(counts, tmp_path):
-    return write_h5ad(counts, tmp_path / "a.h5ad")
-
-
-@pytest.fixture
-def reads(monkeypatch):
-    """The first row of each block that is decoded."""
-    seen, from_csr = [], stored.from_csr
-    monkeypatch.setattr(
-        stored, "from_csr", lambda *a, **k: seen.append(k["first_row"]) or from_csr(*a, **k)
-    )
-    return seen
 
 
 @pytest.fixture
