@@ -24,7 +24,7 @@ from facet_dask._engine.schedulers import check_workers, wait_for_workers
 from facet_dask._process.signals import with_sheltered_children
 from facet_dask._process.startup import start_child
 from facet_dask._workflows.run import Run
-from facet_dask.errors import FacetError, unsaid_warnings
+from facet_dask.errors import unsaid_warnings
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -59,7 +59,7 @@ def fit_on_workers(
 ) -> Iterator[tuple[int, Fitted]]:
     """The fits as they finish. One that fails, for whatever cause, is left out for the caller."""
     waiting = deque(runs)
-    busy: dict[futures.Future[Fitted], tuple[str, int]] = {}
+    busy: dict[futures.Future[Fitted | None], tuple[str, int]] = {}
     settings = {**dask.config.get("facet-dask", {}), "progress": False}
 
     def hand_out(workers: Mapping[str, _Worker]) -> None:
@@ -77,23 +77,26 @@ def fit_on_workers(
             numbers = {future: busy.pop(future)[1] for future in done}
             hand_out(pool())
             for future, number in numbers.items():
-                if not (future.cancelled() or future.exception()):
-                    yield number, future.result()
+                is_lost = future.cancelled() or future.exception()
+                if not is_lost and (fitted := future.result()):
+                    yield number, fitted
 
 
-def _fit(run: Run, settings: dict[str, Any], threads: int, limit: int) -> Fitted:
+def _fit(run: Run, settings: dict[str, Any], threads: int, limit: int) -> Fitted | None:
     started = perf_counter()
-    if replace(run).signature != run.signature:  # The second was computed by the driver.
-        raise FacetError(f"A worker sees another file at {run.source}.")
     with (
+        suppress(Exception),  # Dask would log it. The driver tries again, and explains.
         dask.config.set({"facet-dask": settings}),
         on_own_threads(threads),
         unsaid_warnings() as warnings,
     ):
-        run.fit(adata := run.read(), checkpoint=None, memory_limit=limit)
-    slots = {slot: dict(getattr(adata, slot)) for slot in ALIGNED_SLOTS}
-    annotations = ad.AnnData(obs=adata.obs, var=adata.var, uns=adata.uns, **slots)
-    return Fitted(annotations, warnings, perf_counter() - started)
+        # The driver has computed the second. They differ if another file is at that path here.
+        if replace(run).signature == run.signature:
+            run.fit(adata := run.read(), checkpoint=None, memory_limit=limit)
+            slots = {slot: dict(getattr(adata, slot)) for slot in ALIGNED_SLOTS}
+            annotations = ad.AnnData(obs=adata.obs, var=adata.var, uns=adata.uns, **slots)
+            return Fitted(annotations, warnings, perf_counter() - started)
+    return None
 
 
 @contextmanager
