@@ -1,6 +1,7 @@
 """Timing calls in a fresh process, without imports or compilation."""
 
 import gc
+import logging
 import multiprocessing
 import time
 import warnings
@@ -58,6 +59,7 @@ def times(slow, fast):
 
 def _run(warm_up, calls):
     warnings.simplefilter("ignore")
+    logging.getLogger("facet_dask").addHandler(logging.NullHandler())
     for call in warm_up:
         call()
     _measured.clear()
