@@ -8,6 +8,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 from support import CONTAINERS, fitted, simulated
 
+import facet_dask as fd
 import facet_dask._engine.plan
 
 matplotlib.use("Agg")
@@ -47,6 +48,16 @@ def expected():
 def container(request, tmp_path):
     """Runs a test once for each container and layout: a function from AnnData to AnnData."""
     return partial(lambda store, adata: store(adata, tmp_path), CONTAINERS[request.param])
+
+
+@pytest.fixture
+def fits(monkeypatch):
+    """The number of cells given to each fit that this process makes."""
+    seen, facet = [], fd.tl.facet
+    monkeypatch.setattr(
+        fd.tl, "facet", lambda adata, **k: seen.append(adata.n_obs) or facet(adata, **k)
+    )
+    return seen
 
 
 @pytest.fixture

@@ -21,15 +21,6 @@ def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-@pytest.fixture
-def fits(monkeypatch):
-    seen, facet = [], fd.tl.facet
-    monkeypatch.setattr(
-        fd.tl, "facet", lambda adata, **k: seen.append(adata.n_obs) or facet(adata, **k)
-    )
-    return seen
-
-
 def summary():
     return pd.read_csv("out/summary.csv", keep_default_na=False)
 

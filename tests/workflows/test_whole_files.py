@@ -27,15 +27,6 @@ def paths(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def fits_here(monkeypatch):
-    seen, facet = [], fd.tl.facet
-    monkeypatch.setattr(
-        fd.tl, "facet", lambda adata, **k: seen.append(adata.n_obs) or facet(adata, **k)
-    )
-    return seen
-
-
-@pytest.fixture
 def own_processes(monkeypatch):
     monkeypatch.setattr(whole_files, "_FILES_WORTH_STARTING", 2)
     with dask.config.set(num_workers=2):
@@ -51,13 +42,13 @@ def summary():
 
 
 @pytest.mark.parametrize("where", ["own_processes", "workers"])
-def test_workers_fit_what_the_driver_would(paths, fits_here, where, request):
+def test_workers_fit_what_the_driver_would(paths, fits, where, request):
     workers = request.getfixturevalue(where)
     simulated(150).to_df().rename_axis("barcode").to_csv("table.csv")
     os.truncate(paths[1], 5000)
     flags = *SMALL_FLAGS, "--exclude-genes", "TYPO", "--report", *(on(workers) if workers else ())
     printed = cli("batch", *paths, "table.csv", "-o", "out", *flags, ok=False)
-    assert not fits_here
+    assert not fits
     assert summary()["status"].tolist() == ["fitted", "failed", "fitted", "fitted", "fitted"]
     assert "truncated" in summary()["message"][1]
     assert sum(line.startswith("Warn") and "TYPO" in line for line in printed.splitlines()) == 4
@@ -90,16 +81,16 @@ def test_a_worker_that_sees_another_file_does_not_fit_it(workers, paths):
 
 
 def test_a_file_that_needs_more_than_a_share_of_the_memory_gets_all(
-    paths, fits_here, own_processes, monkeypatch
+    paths, fits, own_processes, monkeypatch
 ):
     monkeypatch.setattr(plan, "held_bytes", lambda _: 0)
     monkeypatch.setattr(whole_files, "_PROCESS_BYTES", 1)
     cli("batch", *paths[:2], "-o", "out", *SMALL_FLAGS, "--memory-limit", "300MB")
-    assert fits_here == [200, 201]
+    assert fits == [200, 201]
     assert set(summary()["status"]) == {"fitted"}
 
 
-def test_the_files_of_processes_that_die_are_fitted(paths, fits_here, own_processes, monkeypatch):
+def test_the_files_of_processes_that_die_are_fitted(paths, fits, own_processes, monkeypatch):
     start = whole_files._start_process
 
     def start_doomed():
@@ -108,7 +99,7 @@ def test_the_files_of_processes_that_die_are_fitted(paths, fits_here, own_proces
 
     monkeypatch.setattr(whole_files, "_start_process", start_doomed)
     cli("batch", *paths, "-o", "out", *SMALL_FLAGS)
-    assert fits_here == [200, 201, 202, 203]
+    assert fits == [200, 201, 202, 203]
 
 
 def test_processes_end_with_a_batch_that_is_killed(paths):
