@@ -58,14 +58,16 @@ def fit_each(
     def attempt(number: int, fitted: Fitted | None = None) -> None:
         run, started = runs[number], perf_counter() - (fitted.seconds if fitted else 0)
         try:
+            record: Record | None
+            status: Status = "fitted"
             if fitted:
-                outcome = _write(run, fitted)
-            elif run.earlier and _is_done(run):
-                outcome = _summary(run, *run.earlier, "skipped")
+                record = _write(run, fitted)
+            elif record := _finished(run):
+                status = "skipped"
             else:
                 run.check()
-                result = Result.of(run.execute(client=client, memory_limit=limit), run.key)
-                outcome = _summary(run, result, result.n_cells, "fitted")
+                record = Result.of(run.execute(client=client, memory_limit=limit), run.key)
+            outcome = _summary(run, record, record.n_cells, status)
             after(run)
         except Exception as error:  # Whatever one file does, the others go on.
             outcome = _failure(run, error)
@@ -149,25 +151,25 @@ def _since(started: float) -> float:
     return round(perf_counter() - started, 2)
 
 
-def _is_done(run: Run) -> bool:
-    signature = run.signature  # It is fixed from here on, before the input is read.
-    return run.earlier is not None and run.is_met_by(run.earlier[0], signature)
+def _finished(run: Run) -> Record | None:
+    """The earlier result, if it has all that this run would make."""
+    return run.earlier[0] if run.earlier and run.is_met_by(run.earlier[0], run.signature) else None
 
 
 def _suits_a_worker(run: Run) -> bool:
     with suppress(Exception):  # Its own attempt will say what is wrong.
-        if run.source.size() < _SMALL_FILE_BYTES and not _is_done(run):
+        if run.source.size() < _SMALL_FILE_BYTES and not _finished(run):
             run.check()
-            return True
+            return bool(run.signature)  # It is now cached, and travels with the run.
     return False
 
 
-def _write(run: Run, fitted: Fitted) -> Outcome:
+def _write(run: Run, fitted: Fitted) -> Record:
     with collected_warnings():
         for message in fitted.warnings:
             warn(message, routine=True)
         run.write(fitted.adata, run.signature)
-    return _summary(run, Result.of(fitted.adata, run.key), fitted.adata.n_obs, "fitted")
+    return Result.of(fitted.adata, run.key)
 
 
 def _summary(run: Run, record: Record, n_cells: int, status: Status) -> Outcome:

@@ -73,6 +73,18 @@ def test_annotations_that_stay_on_disk_are_copied_through(workers, paths):
     assert result.obs.equals(adata.obs)
 
 
+def test_the_summary_counts_the_fitted_cells_wherever_they_were_fitted(workers, paths):
+    for path in paths[:3]:
+        adata = ad.read_h5ad(path)
+        adata.obs["kept"] = [True] * 150 + [False] * (adata.n_obs - 150)
+        write_h5ad(adata, path)
+    flags = "-o", "out", *SMALL_FLAGS, "--mask-obs", "kept"
+    for arguments in ([paths[0]], [*paths[:3], *on(workers)]):
+        cli("batch", *arguments, *flags)
+        assert set(summary()["n_cells"]) == {150}
+    assert summary()["status"].tolist() == ["skipped", "fitted", "fitted"]
+
+
 def test_a_worker_that_sees_another_file_does_not_fit_it(workers, paths):
     runs = {n: Run(Location.of(paths[n]), Location.of("out.h5ad"), {"n_comps": 2}) for n in (0, 1)}
     assert runs[0].signature != runs[1].signature
