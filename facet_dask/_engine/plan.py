@@ -20,10 +20,10 @@ from dask.utils import parse_bytes
 from facet_dask._core.types import Indices
 from facet_dask._engine import between_jobs
 from facet_dask._engine.cache import CacheBudget
+from facet_dask._engine.clients import active_client, check_workers, wait_for_workers
 from facet_dask._engine.graph import run_length
 from facet_dask._engine.machine import cgroup_limits, default_limit, held_bytes, is_tight
 from facet_dask._engine.memory import MemoryEstimate
-from facet_dask._engine.schedulers import active_client, check_workers, wait_for_workers
 from facet_dask._options.table import Resources
 from facet_dask._sources.source import Source, block_values
 from facet_dask._storage.scratch import scratch_room

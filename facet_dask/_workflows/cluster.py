@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 import dask
 
+from facet_dask._engine.clients import DEFAULT_WAIT, wait_for_workers
 from facet_dask._engine.plan import local_threads, memory_limit
-from facet_dask._engine.schedulers import DEFAULT_WAIT, wait_for_workers
 from facet_dask._process.progress import track
 from facet_dask._process.signals import keeping_handlers, on_stop, with_sheltered_children
 from facet_dask._workflows.cluster_file import QUEUES, read_cluster_file
@@ -43,8 +43,10 @@ def connect(
     from distributed import Client
 
     wait = max(wait, 1)  # Dask takes 0 for no limit.
+    # The second setting keeps our own cluster from giving up a worker that is slow to restart.
+    waits = "facet-dask.worker-wait", "distributed.deploy.lost-worker-timeout"
     with ExitStack() as stack:
-        stack.enter_context(dask.config.set({"facet-dask.worker-wait": wait}))
+        stack.enter_context(dask.config.set(dict.fromkeys(waits, wait)))
         if scheduler is not None:
             client = stack.enter_context(_join(scheduler, wait))
         elif workers is not None:

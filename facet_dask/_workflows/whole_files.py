@@ -19,8 +19,13 @@ import anndata as ad
 import dask
 
 from facet_dask._annotated.storing import ALIGNED_SLOTS
+from facet_dask._engine.clients import (
+    SECONDS_BETWEEN_CHECKS,
+    check_workers,
+    keep_tasks_running,
+    wait_for_workers,
+)
 from facet_dask._engine.plan import Allowance, local_threads, on_own_threads, worker_limit
-from facet_dask._engine.schedulers import check_workers, wait_for_workers
 from facet_dask._process.signals import with_sheltered_children
 from facet_dask._process.startup import start_child
 from facet_dask._workflows.run import Run
@@ -33,7 +38,6 @@ if TYPE_CHECKING:
 _FILES_WORTH_STARTING = 16
 # The libraries, and the fit of a small file.
 _PROCESS_BYTES = 10**9
-_SECONDS_BETWEEN_LOOKS = 2
 
 
 class Fitted(NamedTuple):
@@ -73,7 +77,7 @@ def fit_on_workers(
     with _workers(len(runs), client, limit) as pool:
         hand_out(pool())
         while busy:
-            done, _ = futures.wait(busy, _SECONDS_BETWEEN_LOOKS, futures.FIRST_COMPLETED)
+            done, _ = futures.wait(busy, SECONDS_BETWEEN_CHECKS, futures.FIRST_COMPLETED)
             numbers = {future: busy.pop(future)[1] for future in done}
             hand_out(pool())
             for future, number in numbers.items():
@@ -117,6 +121,7 @@ def _workers(n_files: int, client: Client | None, limit: str | None) -> Iterator
 
 
 def _of_client(client: Client, limit: str | None) -> dict[str, _Worker]:
+    keep_tasks_running(client)
     return {
         address: _Worker(
             client.get_executor(workers=[address], allow_other_workers=True, pure=False),

@@ -9,7 +9,7 @@ from distributed import Client, Future, LocalCluster
 from support import fitted, free_port, write_h5ad
 
 import facet_dask as fd
-from facet_dask._engine.schedulers import wait_for_workers
+from facet_dask._engine.clients import wait_for_workers
 from facet_dask._pipeline import sweeps
 from facet_dask._workflows import cluster
 

@@ -120,7 +120,7 @@ def test_an_error_on_a_worker_keeps_its_message(workers, counts, many_blocks):
 
 
 def test_another_version_on_the_workers_is_refused(workers, monkeypatch):
-    monkeypatch.setattr("facet_dask._engine.schedulers.__version__", "99")
+    monkeypatch.setattr("facet_dask._engine.clients.__version__", "99")
     with pytest.raises(
         fd.FacetError, match=r"need facet-dask 99, but tcp://127\.0\.0\.1:\d+ has 0"
     ):
