@@ -5,13 +5,15 @@ from __future__ import annotations
 import asyncio
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent import futures
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 import dask
 
 from facet_dask._process.progress import track
+from facet_dask._storage.failures import MissingInputError
 from facet_dask._version import __version__
 from facet_dask.errors import FacetError, format_list, logger
 
@@ -69,6 +71,31 @@ def check_workers(client: Client) -> None:
             f"Workers need facet-dask {__version__}, but {format_list(others)}. Install it in "
             "their environment, and restart them."
         )
+
+
+@contextmanager
+def explaining_failures() -> Iterator[None]:
+    """Turn what goes wrong on a cluster into errors that name a remedy."""
+    from distributed import KilledWorker
+    from distributed.comm import CommClosedError
+
+    try:
+        yield
+    except MissingInputError as error:
+        raise FacetError(
+            f"The workers cannot see the input. {error} It must be on a file system that "
+            "they share, or at a URL."
+        ) from None
+    except KilledWorker as error:
+        raise FacetError(
+            f"Workers died repeatedly on the task {error.task}, most often for lack of "
+            "memory. See their logs, and give them more memory or fewer threads."
+        ) from None
+    except (futures.CancelledError, CommClosedError):
+        raise FacetError(
+            "The work was cancelled, most often because the scheduler stopped, restarted or "
+            "could not be reached. See its log, and run again."
+        ) from None
 
 
 def gather(client: Client, tasks: list[Future], report: Callable[[], None]) -> list[Any]:

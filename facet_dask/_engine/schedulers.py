@@ -12,13 +12,11 @@ import dask.threaded
 import numpy as np
 
 from facet_dask._engine.cache import BlockCache, CacheBudget, CountsCache
-from facet_dask._engine.clients import gather, wait_for_workers
+from facet_dask._engine.clients import explaining_failures, gather, wait_for_workers
 from facet_dask._engine.graph import Tree, share
 from facet_dask._engine.job import Job
 from facet_dask._engine.sweep import Partial, Sweep
 from facet_dask._process.progress import Advance
-from facet_dask._storage.failures import MissingInputError
-from facet_dask.errors import FacetError
 
 if TYPE_CHECKING:
     from distributed import Client, Future
@@ -67,9 +65,8 @@ class Workers:
         self._job = client.persist(share(job, f"job-{job.token}"))
         self._caches: dict[str, Future] = {}
 
+    @explaining_failures()
     def compute(self, tree: Tree, sweep: Sweep, advance: Advance) -> Partial:
-        from distributed import KilledWorker
-
         workers = wait_for_workers(self._client)
         for address in workers.keys() - self._caches.keys():
             self._caches[address] = self._client.submit(
@@ -102,23 +99,7 @@ class Workers:
             for future in [future for future in pending if future.status == "finished"]:
                 advance(pending.pop(future))
 
-        try:
-            result: Partial = reduce(sweep.merge, gather(self._client, futures, report_progress))
-        except MissingInputError as error:
-            raise FacetError(
-                f"The workers cannot see the input. {error} It must be on a file system that "
-                "they share, or at a URL."
-            ) from None
-        except KilledWorker as error:
-            raise FacetError(
-                f"Workers died repeatedly on the task {error.task}, most often for lack of "
-                "memory. See their logs, and give them more memory or fewer threads."
-            ) from None
-        except CancelledError:
-            raise FacetError(
-                "The work was cancelled, most often because the scheduler stopped, restarted or "
-                "could not be reached. See its log, and run again."
-            ) from None
+        result: Partial = reduce(sweep.merge, gather(self._client, futures, report_progress))
         return result
 
     def close(self) -> None:

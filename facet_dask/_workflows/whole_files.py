@@ -22,6 +22,7 @@ from facet_dask._annotated.storing import ALIGNED_SLOTS
 from facet_dask._engine.clients import (
     SECONDS_BETWEEN_CHECKS,
     check_workers,
+    explaining_failures,
     keep_tasks_running,
     wait_for_workers,
 )
@@ -120,6 +121,7 @@ def _workers(n_files: int, client: Client | None, limit: str | None) -> Iterator
         yield lambda: workers
 
 
+@explaining_failures()
 def _of_client(client: Client, limit: str | None) -> dict[str, _Worker]:
     keep_tasks_running(client)
     return {

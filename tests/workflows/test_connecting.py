@@ -1,11 +1,13 @@
 """What Dask and dask-jobqueue make of our settings, and work that they cancel."""
 
 import os
+from unittest.mock import Mock
 
 import dask
 import dask_jobqueue  # noqa: F401  Its defaults must be there before a test sets one.
 import pytest
 from distributed import Client, Future, LocalCluster
+from distributed.comm import CommClosedError
 from support import fitted, free_port, write_h5ad
 
 import facet_dask as fd
@@ -60,8 +62,9 @@ def test_a_wait_of_zero_joins_and_then_gives_up():
         wait_for_workers(client)
 
 
-def test_cancelled_work_is_explained(counts, tmp_path, monkeypatch):
-    """A client that loses its scheduler cancels all its futures."""
+@pytest.mark.parametrize("in_mid_request", [False, True])
+def test_a_lost_scheduler_is_explained(counts, tmp_path, monkeypatch, in_mid_request):
+    """A client that loses its scheduler cancels all its futures, and its requests break off."""
     adata = fd.read(write_h5ad(counts, tmp_path / "a.h5ad"))
     with (
         LocalCluster(n_workers=1, processes=False, protocol="tcp", **LOOPBACK) as local,
@@ -71,6 +74,9 @@ def test_cancelled_work_is_explained(counts, tmp_path, monkeypatch):
         def cancel_all(*_):
             client.cancel([Future(key, client) for key in list(client.futures)])
 
-        monkeypatch.setattr(sweeps.GramSweep, "add", cancel_all)
+        if in_mid_request:
+            monkeypatch.setattr(client, "gather", Mock(side_effect=CommClosedError))
+        else:
+            monkeypatch.setattr(sweeps.GramSweep, "add", cancel_all)
         with pytest.raises(fd.FacetError, match=r"cancelled.*scheduler"):
             fitted(adata, client=client)
