@@ -102,17 +102,24 @@ def gather(client: Client, tasks: list[Future], report: Callable[[], None]) -> l
     """The results of the tasks. A worker can be lost until the last one has been fetched."""
 
     async def fetch() -> list[Any]:
-        return list(await client.gather(tasks, asynchronous=True))
+        # Told to raise errors, Dask would leave tasks behind whose tracebacks are logged later.
+        return list(await client.gather(tasks, errors="skip", asynchronous=True))
+
+    def report_or_raise() -> None:
+        report()
+        for task in tasks:
+            if task.status in {"error", "cancelled"}:
+                task.result()
 
     fetching = asyncio.run_coroutine_threadsafe(fetch(), client.loop.asyncio_loop)
     try:
         checked = time.monotonic()
         while futures.wait([fetching], _SECONDS_BETWEEN_REPORTS).not_done:
-            report()
+            report_or_raise()
             if time.monotonic() - checked > SECONDS_BETWEEN_CHECKS:
                 keep_tasks_running(client)
                 checked = time.monotonic()
-        report()
+        report_or_raise()
         return fetching.result()
     finally:
         fetching.cancel()

@@ -1,5 +1,6 @@
 """A cluster that has no running worker for a while: work goes on, or ends with an error."""
 
+import gc
 import os
 import signal
 
@@ -61,7 +62,7 @@ def test_a_batch_goes_on_when_its_only_worker_is_replaced(one_worker, path, expe
     assert doomed.isdisjoint(one_worker.nthreads())
 
 
-def test_the_wait_for_a_result_that_was_lost_is_bounded(one_worker, path):
+def test_the_wait_for_a_result_that_was_lost_is_bounded_and_ends_quietly(one_worker, path, caplog):
     doom(one_worker, "sending")
     one_worker.cluster.workers[0].status = Status.closing_gracefully  # It restarts no worker.
     with (
@@ -69,3 +70,6 @@ def test_the_wait_for_a_result_that_was_lost_is_bounded(one_worker, path):
         pytest.raises(fd.FacetError, match="No worker arrived"),
     ):
         fitted(fd.read(path))
+    one_worker.close()
+    gc.collect()  # asyncio logs the traceback of an abandoned task when it is collected.
+    assert not [record for record in caplog.records if record.name == "asyncio"]

@@ -119,6 +119,12 @@ def test_an_error_on_a_worker_keeps_its_message(workers, counts, many_blocks):
         fitted(fd.read(write_h5ad(counts, "nan.h5ad")), client=workers)
 
 
+def test_one_failed_task_of_the_scores_fails_them_all(workers, counts, expected, many_blocks):
+    counts.X.data[-1] = np.nan
+    with pytest.raises(fd.FacetError, match=r"NaN.*cell399"):
+        fd.tl.project(fd.read(write_h5ad(counts, "nan.h5ad")), expected, client=workers)
+
+
 def test_another_version_on_the_workers_is_refused(workers, monkeypatch):
     monkeypatch.setattr("facet_dask._engine.clients.__version__", "99")
     with pytest.raises(
